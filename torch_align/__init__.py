@@ -1,0 +1,1 @@
+"""Facial landmarks from cascaded regression over HOG features."""

@@ -1,0 +1,187 @@
+"""Random changes to training faces and to the shapes that a cascade starts from."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_align.geometry import Similarity
+from torch_align.images import Array, Picture
+from torch_align.schemes import Scheme
+
+# An augmented face's picture is this many box sizes across.
+_CANVAS = 2.0
+_MESH = 16
+
+
+class Example(NamedTuple):
+    """A face to train on: (H, W) grey uint8 pixels, (L, 2) points and a (4,) box."""
+
+    pixels: Array
+    points: Array
+    box: Array
+
+
+def cut_out(picture: Picture, points: Array, box: Array, largest: float) -> Example:
+    """The surroundings of a face, in grey, shrunk if its box is over `largest` pixels."""
+    size = math.sqrt((box[2] - box[0]) * (box[3] - box[1]))
+    left, top = (max(0, math.floor(value - size)) for value in box[:2])
+    right = min(picture.width, math.ceil(box[2] + size))
+    bottom = min(picture.height, math.ceil(box[3] + size))
+    pixels = cv2.cvtColor(picture.rgb((left, top, right, bottom)), cv2.COLOR_RGB2GRAY)
+    old = np.array(pixels.shape[::-1])
+    new = np.maximum(np.rint(old * min(1, largest / size)), 1).astype(int)
+    pixels = cv2.resize(pixels, new.tolist(), interpolation=cv2.INTER_AREA)
+
+    def moved(xy: Array) -> Array:
+        return ((xy - (left, top) + 0.5) * new / old - 0.5).astype(np.float32)
+
+    return Example(pixels, moved(points), moved(box.reshape(2, 2)).ravel())
+
+
+def degrade(
+    pixels: Array, random: np.random.Generator, gamma: float, blur: float, noise: float
+) -> Array:
+    """uint8 pixels under other lighting and, three times in ten each, blurred and noisy."""
+    if blur and random.random() < 0.3:
+        pixels = cv2.GaussianBlur(pixels, (0, 0), random.uniform(0.3, 1) * blur)
+    if gamma:
+        contrast = 1 - gamma * random.random() ** 2
+        curve = np.linspace(0, 1, 256) ** math.exp(random.uniform(-gamma, gamma)) * contrast
+        curve += (1 - contrast) * random.random() ** 2
+        pixels = cv2.LUT(pixels, np.rint(255 * curve).astype(np.uint8))
+    if noise and random.random() < 0.3:
+        grain = random.integers(0, 256, pixels.shape, np.uint8)
+        gain = random.uniform(0, noise) / math.sqrt(256**2 / 12)
+        pixels = cv2.addWeighted(pixels, 1, grain, gain, -127.5 * gain)
+    return pixels
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """How a training face is varied. Distances are in box sizes.
+
+    Attributes:
+        mirror: Flip half of the faces, and swap their left and right points.
+        roll: The standard deviation of the rotation, in degrees. The box stays upright.
+        stretch: The standard deviation of the logarithm of the change in aspect.
+        turn: The standard deviation, in degrees, of a made-up turn and nod of the head: the face
+            is treated as a dome, and its middle slides further than its edge.
+        bend: The standard deviation of a smooth random warp, which makes new face shapes.
+        sizes: The range of the box's size afterwards, in pixels.
+        occlusion: The share of faces that are partly covered by a piece of their surroundings.
+        gamma: The largest change in the logarithm of gamma, and the largest loss of contrast.
+        blur: The largest standard deviation of a blur.
+        noise: The largest standard deviation of added noise, in grey levels.
+    """
+
+    mirror: bool = True
+    roll: float = 14.0
+    stretch: float = 0.06
+    turn: float = 12.0
+    bend: float = 0.015
+    sizes: tuple[float, float] = (64.0, 180.0)
+    occlusion: float = 0.3
+    gamma: float = 0.5
+    blur: float = 0.012
+    noise: float = 6.0
+
+    def __call__(self, face: Example, scheme: Scheme, random: np.random.Generator) -> Example:
+        size = math.exp(random.uniform(*np.log(self.sizes)))
+        flip = self.mirror and random.random() < 0.5
+        pixels, points, box = self._warp(face, size, flip, random)
+        if random.random() < self.occlusion:
+            _occlude(pixels, size, random)
+        pixels = degrade(pixels, random, self.gamma, self.blur * size, self.noise)
+        return Example(pixels, points[scheme.mirror] if flip else points, box)
+
+    def _warp(self, face: Example, size: float, flip: bool, random: np.random.Generator) -> Example:
+        centre, sides = (face.box[:2] + face.box[2:]) / 2, face.box[2:] - face.box[:2]
+        old_size = math.sqrt(sides.prod())
+        angle = math.radians(random.normal(0, self.roll))
+        aspect = math.exp(random.normal(0, self.stretch) / 2)
+        rotation = np.array(
+            [[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]]
+        )
+        # From the upright face, in box sizes from its centre, to the new picture.
+        forward = np.diag([-aspect if flip else aspect, 1 / aspect]) @ rotation * size
+        side = round(_CANVAS * max(size, size * sides.max() / old_size / 1.3))
+        middle = (side - 1) / 2
+        displacement = self._displacement(random)
+
+        ticks = (np.arange(_MESH + 2) - 0.5) * side / _MESH - 0.5 - middle
+        mesh = np.stack(np.meshgrid(ticks, ticks), -1) @ np.linalg.inv(forward)
+        source = (mesh - displacement(mesh)) * old_size + centre
+        pixels = _remap(face.pixels, source.astype(np.float32), side)
+
+        # The picture needs the warp backwards and the points need it forwards: invert it.
+        points = original = (face.points - centre) / old_size
+        for _ in range(6):
+            points = original + displacement(points)
+        half = sides / old_size * (aspect, 1 / aspect) * size / 2
+        box = np.concatenate((middle - half, middle + half))
+        return Example(
+            pixels, (points @ forward + middle).astype(np.float32), box.astype(np.float32)
+        )
+
+    def _displacement(self, random: np.random.Generator) -> Callable[[Array], Array]:
+        slide = np.radians(random.normal(0, self.turn, 2).clip(-30, 30)) * (0.45, 0.3)
+        waves, phases = random.normal(0, 3, (2, 4)), random.uniform(0, 2 * math.pi, 4)
+        heights = random.normal(0, self.bend / math.sqrt(2), (4, 2))
+
+        def displacement(xy: Array) -> Array:
+            dome = np.exp(np.square(xy) @ [[-5.0], [-2.5]])
+            return (dome - 0.4) * slide + np.sin(xy @ waves + phases) @ heights
+
+        return displacement
+
+
+def _remap(pixels: Array, mesh: Array, side: int) -> Array:
+    """Warp by a coarse mesh of source positions that reaches half a cell past each edge."""
+    scale = _MESH / side
+    grow = np.array([[scale, 0, scale / 2 + 0.5], [0, scale, scale / 2 + 0.5]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    xs, ys = (cv2.warpAffine(part, grow, (side, side), flags=flags) for part in cv2.split(mesh))
+    return cv2.remap(pixels, xs, ys, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+
+def _occlude(pixels: Array, size: float, random: np.random.Generator) -> None:
+    """Cover an ellipse near the middle with what is in a corner."""
+    side = max(int(0.7 * size), 1)
+    x, y = ((len(pixels) - side) / 2 + random.uniform(-0.5, 0.5, 2) * size).astype(int)
+    u, v = random.integers(0, 2, 2) * (len(pixels) - side)
+    mask = np.zeros((side, side), np.uint8)
+    axes = (random.uniform(0.15, 0.5, 2) * side).astype(int).tolist()
+    cv2.ellipse(mask, (side // 2, side // 2), axes, random.uniform(0, 180), 0, 360, (1,), -1)
+    cover = pixels[v : v + side, u : u + side].T.copy()
+    np.copyto(pixels[y : y + side, x : x + side], cover, where=mask.view(bool))
+
+
+@dataclass(frozen=True)
+class Jitter:
+    """A random similarity of a shape about its centre. Each value is a standard deviation.
+
+    Attributes:
+        shift: Along each axis, in sizes of the shape.
+        scale: Of the logarithm of the change in size.
+        roll: In degrees.
+    """
+
+    shift: float = 0.05
+    scale: float = 0.08
+    roll: float = 4.0
+
+    def __call__(self, shapes: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """Move each of (B, L, 2) shapes."""
+        noise = torch.randn(len(shapes), 4, generator=generator).to(shapes)
+        centre = shapes.mean(1)
+        size = (shapes.amax(1) - shapes.amin(1)).mean(1, keepdim=True)
+        angle = noise[:, 0] * math.radians(self.roll)
+        axis = torch.stack((angle.cos(), angle.sin()), 1) * (noise[:, 1:2] * self.scale).exp()
+        move = Similarity(axis, centre + noise[:, 2:] * self.shift * size)
+        return move(shapes - centre.unsqueeze(1))

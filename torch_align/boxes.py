@@ -1,0 +1,46 @@
+"""Checks on the boxes that callers pass."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from torch_align.images import Array
+
+BoxesLike: TypeAlias = Sequence[Any] | Array | torch.Tensor
+
+MIN_BOX_SIDE = 2.0
+MAX_COORDINATE = 1e6
+
+
+def box_array(boxes: BoxesLike) -> Array:
+    """A new (N, 4) float32 array from N boxes, or from one."""
+    if isinstance(boxes, torch.Tensor):
+        boxes = boxes.detach().float().cpu().numpy()
+    try:
+        array = np.array(boxes, np.float32, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"boxes must be rows of four numbers, x0, y0, x1, y1: {error}") from None
+    if array.shape not in ((0,), (4,)) and (array.ndim != 2 or array.shape[1] != 4):
+        raise ValueError(f"boxes must have shape (N, 4), x0, y0, x1, y1, not {array.shape}")
+    return array.reshape(-1, 4)
+
+
+def check_box(box: Sequence[float], width: float, height: float, name: str) -> None:
+    """Refuse a box that no face of a `width` x `height` picture can be in."""
+    x0, y0, x1, y1 = box
+    if not math.isfinite(x0 + y0 + x1 + y1):
+        cause = "is NaN or infinite"
+    elif x1 <= x0 or y1 <= y0:
+        cause = "is empty: boxes are x0, y0, x1, y1 with x0 < x1 and y0 < y1, not x, y, w, h"
+    elif min(x1 - x0, y1 - y0) < MIN_BOX_SIDE:
+        cause = f"is under {MIN_BOX_SIDE:g} pixels across: boxes are in pixels, not fractions"
+    elif x1 <= 0 or y1 <= 0 or x0 >= width - 0.5 or y0 >= height - 0.5:
+        cause = f"is off the {width} x {height} picture"
+    elif max(-x0, -y0, x1, y1) > MAX_COORDINATE:
+        cause = f"reaches past the limit of {MAX_COORDINATE:,.0f} pixels"
+    else:
+        return
+    raise ValueError(f"{name} ({x0:g}, {y0:g}, {x1:g}, {y1:g}) {cause}")

@@ -1,0 +1,72 @@
+"""The boxes of labelled faces: from a file, from a detector or from the points."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.ops import box_iou
+
+from torch_align.data.labels import LabelledFace, picture_name
+from torch_align.data.tables import LabelError, read_csv, select_columns
+from torch_align.images import Array, Picture
+from torch_align.schemes import Scheme
+
+BOX_FILE = "boxes.csv"
+MATCHING_IOU = 0.3
+
+_log = logging.getLogger(__name__)
+
+
+def read_box_table(path: Path) -> dict[str, list[Array]]:
+    """The boxes of each picture in a CSV file with the columns image, x0, y0, x1 and y1."""
+    boxes: dict[str, list[Array]] = {}
+    for row in select_columns(path, read_csv(path), ["image", "x0", "y0", "x1", "y1"]):
+        x0, y0, x1, y1 = box = row.numbers(1)
+        if not (x0 < x1 and y0 < y1):
+            raise row.error(f"the box ({x0:g}, {y0:g}, {x1:g}, {y1:g}) is empty or NaN")
+        boxes.setdefault(picture_name(row.fields[0]), []).append(np.array(box, np.float32))
+    return boxes
+
+
+def boxes_from_file(faces: Sequence[LabelledFace], path: Path) -> list[LabelledFace]:
+    table = read_box_table(path)
+    for face in faces:
+        count = len({box.tobytes() for box in table.get(face.name, [])})
+        if count != 1:
+            raise LabelError(f"{path}: needs one box for {face.name}, but has {count}")
+    return [replace(face, box=table[face.name][0]) for face in faces]
+
+
+def boxes_from_points(faces: Sequence[LabelledFace], scheme: Scheme) -> list[LabelledFace]:
+    if not faces:
+        return []
+    boxes = scheme.boxes(torch.from_numpy(np.stack([face.points for face in faces]))).numpy()
+    return [replace(face, box=box) for face, box in zip(faces, boxes, strict=True)]
+
+
+def best_match(detections: Tensor, box: Array) -> int | None:
+    """The index of the first of (N, 4) detections that covers the face in `box`."""
+    overlap = box_iou(detections.cpu(), torch.from_numpy(box).unsqueeze(0)).flatten()
+    return next(iter((overlap >= MATCHING_IOU).nonzero().flatten().tolist()), None)
+
+
+def boxes_from_detector(
+    faces: Sequence[LabelledFace], scheme: Scheme, detect: Callable[[Picture], Tensor]
+) -> list[LabelledFace]:
+    """The best detection that covers each face. A face that is missed gets its points' box."""
+    boxed, missed = [], 0
+    for face in boxes_from_points(faces, scheme):
+        assert face.box is not None
+        detections = detect(Picture(face.path)).cpu()
+        index = best_match(detections, face.box)
+        missed += index is None
+        boxed.append(face if index is None else replace(face, box=detections[index].numpy()))
+    if missed:
+        _log.warning(
+            "the detector missed %d of %d faces: their points give their boxes", missed, len(faces)
+        )
+    return boxed

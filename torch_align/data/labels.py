@@ -1,0 +1,67 @@
+"""Labelled faces, whatever layout they were read from, and how they are split."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Literal, TypeAlias
+
+from torch_align.boxes import check_box
+from torch_align.images import Array, Picture
+
+Split: TypeAlias = Literal["train", "validation", "test"]
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledFace:
+    """One face of a data set. Coordinates are 0-based.
+
+    Attributes:
+        root: The data set's folder.
+        name: The picture's path under `root`, with forward slashes.
+        points: (L, 2) float32, NaN where a point has no label.
+        split: The part that the data set itself puts the face in.
+        box: (4,) float32, once one has been given.
+    """
+
+    root: Path
+    name: str
+    points: Array
+    split: Split
+    box: Array | None = None
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.name
+
+    def load(self) -> tuple[Picture, Array]:
+        """The picture, and the box once it is known to be on it."""
+        assert self.box is not None
+        picture = Picture(self.path)
+        check_box(self.box.tolist(), picture.width, picture.height, f"{self.path}: the face's box")
+        return picture, self.box
+
+
+def picture_name(text: str) -> str:
+    """A path as a label file spells it, in the form of `LabelledFace.name`."""
+    return PurePosixPath(text.replace("\\", "/")).as_posix()
+
+
+def is_under(name: str, parts: Sequence[str]) -> bool:
+    """Whether a picture is one of these files, or in one of these folders."""
+    return any(f"{name}/".startswith(f"{picture_name(part)}/") for part in parts)
+
+
+def is_held_out(name: str, fraction: float) -> bool:
+    """Whether a picture is in the fixed share of a training set that is kept for validation.
+
+    Faces of one photo or person stay together: `NAME_1.jpg` with `NAME_2.jpg`, and everything
+    in `PERSON/profile`. A name such as `image_0001.jpg` is a photo of its own.
+    """
+    path = PurePosixPath(name)
+    group = path.stem.rpartition("_")[0]
+    if path.parent.name == "profile":
+        group = path.parent.parent.name
+    elif "_" not in group and not any(character.isdigit() for character in group):
+        group = path.stem
+    return zlib.crc32(group.encode(errors="surrogateescape")) % 1000 < round(fraction * 1000)

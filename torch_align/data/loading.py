@@ -1,0 +1,53 @@
+"""Loaders whose randomness depends only on the seed, the epoch and the index."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, Sampler
+
+from torch_align.threads import map_threads
+
+Item = TypeVar("Item")
+
+
+def current_seed() -> int:
+    """The seed of `lightning.seed_everything`, or else PyTorch's."""
+    return int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
+
+
+class Draw(NamedTuple):
+    seed: int
+    epoch: int
+    item: int
+
+
+class EpochSampler(Sampler[Draw]):
+    """Every index once an epoch, shuffled. A resumed run draws what an unbroken one would."""
+
+    def __init__(self, length: int, epoch: Callable[[], int]) -> None:
+        self.length, self.epoch, self.seed = length, epoch, current_seed()
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Draw]:
+        epoch = self.epoch()
+        order = np.random.default_rng([self.seed, epoch]).permutation(self.length)
+        return (Draw(self.seed, epoch, int(index)) for index in order)
+
+
+class RandomDataset(Dataset[Item], Generic[Item]):
+    """Items made from an index and a generator of their own, a batch's in parallel threads."""
+
+    def make(self, index: int, random: np.random.Generator) -> Item:
+        raise NotImplementedError
+
+    def __getitem__(self, index: Any) -> Item:
+        draw = index if isinstance(index, Draw) else Draw(0, 0, index)
+        return self.make(draw.item, np.random.default_rng([*draw, 1]))
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[Item]:
+        return map_threads(self.__getitem__, indices)

@@ -1,0 +1,146 @@
+"""Pictures as callers have them, read a region at a time and without copying the rest."""
+
+import os
+from typing import Any, Literal, TypeAlias
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+
+Array: TypeAlias = NDArray[Any]
+ImageLike: TypeAlias = "str | os.PathLike[str] | Image.Image | Array | torch.Tensor | Picture"
+Channels: TypeAlias = Literal["rgb", "bgr"]
+Region: TypeAlias = tuple[int, int, int, int]
+
+LUMA = (0.299, 0.587, 0.114)
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+
+_WHITE = {"u1": 255.0, "u2": 65535.0, "f2": 1.0, "f4": 1.0, "f8": 1.0}
+# Resampling overshoots a little; 0-255, [-1, 1] and standardised pictures go well past this.
+_FLOAT_RANGE = (-0.25, 1.5)
+_LAYOUTS = "arrays are (H, W) or (H, W, C), tensors are (H, W) or (C, H, W), with C of 1, 3 or 4"
+
+
+class UnreadableImageError(OSError):
+    """A file cannot be decoded as a picture."""
+
+
+def read_image(path: str | os.PathLike[str]) -> Image.Image:
+    """Decode a file, turned upright as its EXIF tag says."""
+    try:
+        with Image.open(path) as image:
+            ImageOps.exif_transpose(image, in_place=True)
+            return image
+    except FileNotFoundError:
+        raise FileNotFoundError(f"{path}: no such file") from None
+    except Image.UnidentifiedImageError:
+        cause = "it is empty, damaged or not a picture"
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+    raise UnreadableImageError(f"{path}: cannot be read: {cause}")
+
+
+class Picture:
+    """A path, PIL image, array or CHW tensor behind one interface. Alpha is ignored.
+
+    Attributes:
+        width, height: The upright size in pixels.
+        white: The pixel value of full brightness.
+        bgr: Whether `region` gives blue first.
+    """
+
+    def __init__(
+        self, image: ImageLike, channels: Channels = "rgb", check_range: bool = True
+    ) -> None:
+        if channels not in ("rgb", "bgr"):
+            raise ValueError(f"channels must be 'rgb' or 'bgr', not {channels!r}")
+        self._checks_range = check_range
+        self._source: Array | Image.Image
+        if isinstance(image, np.ndarray | torch.Tensor):
+            self._source = _pixel_array(image)
+            self.height, self.width = self._source.shape[:2]
+            self.white, self.bgr = _WHITE[self._source.dtype.str[1:]], channels == "bgr"
+        elif isinstance(image, str | os.PathLike | Image.Image):
+            self._source = _upright(image) if isinstance(image, Image.Image) else read_image(image)
+            self.width, self.height = self._source.size
+            self.white, self.bgr = {"I": 65535.0, "F": 1.0}.get(self._source.mode[0], 255.0), False
+        else:
+            kinds = "a path, a PIL image, an array or a tensor"
+            raise TypeError(f"an image is {kinds}, not {type(image).__name__}")
+        if not self.width or not self.height:
+            raise ValueError(f"the image is empty: {self.width} x {self.height} pixels")
+
+    @classmethod
+    def of(cls, image: ImageLike, channels: Channels = "rgb") -> "Picture":
+        return image if isinstance(image, Picture) else cls(image, channels)
+
+    def region(self, left: int, top: int, right: int, bottom: int) -> Array:
+        """Contiguous (H, W, 1 or 3) uint8 or float32 pixels, from 0 to `white`."""
+        if isinstance(self._source, Image.Image):
+            image = self._source
+            if (right - left, bottom - top) != image.size:
+                image = image.crop((left, top, right, bottom))
+            plain = image.mode in ("RGB", "L", "F") or image.mode[0] == "I"
+            pixels = np.atleast_3d(np.asarray(image if plain else image.convert("RGB")))
+        else:
+            pixels = self._source[top:bottom, left:right]
+        if pixels.dtype != np.uint8:
+            pixels = pixels.astype(np.float32, copy=False)
+            if self._checks_range:
+                self._check_range(pixels)
+        if pixels.shape[2] == 3 and pixels.strides[2] != pixels.itemsize:
+            # Ten times as fast as NumPy at interleaving planes.
+            return cv2.merge([pixels[..., channel] for channel in range(3)])
+        return np.ascontiguousarray(pixels)
+
+    def around(self, region: Region) -> tuple[Array, Region]:
+        """Pixels as `region` gives them that contain the region, and where it lies in them."""
+        source = self._source
+        if (
+            isinstance(source, np.ndarray)
+            and source.dtype == np.uint8
+            and source.flags.c_contiguous
+        ):
+            return source, region
+        pixels = self.region(*region)
+        return pixels, (0, 0, pixels.shape[1], pixels.shape[0])
+
+    def rgb(self, region: Region | None = None) -> Array:
+        """(H, W, 3) uint8 RGB pixels. They may share the caller's memory."""
+        pixels = self.region(*(region or (0, 0, self.width, self.height)))
+        if pixels.dtype != np.uint8:
+            pixels = cv2.convertScaleAbs(np.maximum(pixels, 0), alpha=255 / self.white)
+        if pixels.ndim == 2 or pixels.shape[2] == 1:
+            return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if self.bgr else pixels
+
+    def _check_range(self, pixels: Array) -> None:
+        low, high = float(pixels.min()), float(pixels.max())
+        if not (_FLOAT_RANGE[0] <= low / self.white and high / self.white <= _FLOAT_RANGE[1]):
+            raise ValueError(
+                f"the image's values must be in [0, {self.white:g}], but run from {low:g} to "
+                f"{high:g}; rescale it, or pass uint8"
+            )
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()
+    turned = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
+    return ImageOps.exif_transpose(image) if turned else image
+
+
+def _pixel_array(image: Array | torch.Tensor) -> Array:
+    """An (H, W, 1 or 3) view."""
+    shape = tuple(image.shape)
+    if isinstance(image, torch.Tensor):
+        image = (image.float() if image.dtype == torch.bfloat16 else image).numpy(force=True)
+        image = image.transpose(1, 2, 0) if image.ndim == 3 else image
+    if image.ndim == 2:
+        image = image[..., None]
+    if image.ndim != 3 or image.shape[2] not in (1, 3, 4):
+        raise ValueError(f"an image of shape {shape} is not one picture: {_LAYOUTS}")
+    if image.dtype.str[1:] not in _WHITE:
+        raise TypeError(f"an image must be uint8, uint16 or float in [0, 1], not {image.dtype}")
+    return image[..., :3] if image.shape[2] == 4 else image

@@ -1,0 +1,7 @@
+"""Models: weights and `forward`. Solvers and LightningModules train them."""
+
+from torch_align.models.cascade import Cascade, Stage
+from torch_align.models.features import HOG
+from torch_align.models.regressors import Linear
+
+__all__ = ["HOG", "Cascade", "Linear", "Stage"]

@@ -1,0 +1,102 @@
+"""Fixed features that a stage reads around the current shape."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torch_align.geometry import fit_similarity
+from torch_align.ops import Pyramid, cell_pooling, histograms, kernels, orientation_bins
+from torch_align.ops.backend import kernels_apply
+from torch_align.ops.hog import HISTOGRAM_FLOOR
+from torch_align.ops.pyramid import sample_patches
+
+# Brings the shape's offsets, in face sizes, to about the spread of the HOG values.
+SHAPE_GAIN = 4.0
+
+
+class HOG(nn.Module):
+    """HOG around each point, read from the original picture through the FPT.
+
+    The feature vector is the histograms, flattened from (orientation, cell row, cell column,
+    point), followed by the shape's offset from the reference face. Nothing in it is learned.
+
+    Args:
+        window: The side of each point's patch, in reference-face pixels.
+        cells: Cells along each side of a patch.
+        samples: Samples along each side of a patch.
+        orientations: Signed orientation bins.
+        points: The indices of the points to read; all by default. The stage moves all points.
+    """
+
+    pooling: Tensor
+    bins: Tensor
+    anchors: Tensor
+
+    def __init__(
+        self,
+        window: float,
+        cells: int = 3,
+        samples: int = 12,
+        orientations: int = 8,
+        points: list[int] | None = None,
+    ) -> None:
+        super().__init__()
+        if not 1e-3 <= window <= 1e5:
+            raise ValueError(f"window must be a positive number of pixels, not {window}")
+        if not 1 <= cells <= samples - 2 <= 62:
+            raise ValueError(f"need 1 <= cells <= samples - 2 <= 62, not {cells} and {samples}")
+        if not 4 <= orientations <= 36:
+            raise ValueError(f"orientations must be from 4 to 36, not {orientations}")
+        self.window, self.cells, self.samples = float(window), cells, samples
+        self.orientations, self.points = orientations, None if points is None else list(points)
+        self.register_buffer("pooling", cell_pooling(cells, samples - 2), persistent=False)
+        self.register_buffer("bins", orientation_bins(orientations), persistent=False)
+
+    @property
+    def step(self) -> float:
+        """The distance between samples, in reference-face pixels."""
+        return self.window / self.samples
+
+    def build(self, landmarks: int, reference_size: float) -> int:
+        """Join a cascade. Returns the length of the feature vector."""
+        points = range(landmarks) if self.points is None else self.points
+        if not points or not all(0 <= point < landmarks for point in points):
+            raise ValueError(f"points must be indices below {landmarks}, not {self.points}")
+        self.register_buffer("anchors", torch.tensor(points), persistent=False)
+        self.landmarks, self.shape_gain = landmarks, SHAPE_GAIN / reference_size
+        self.length = self.orientations * self.cells**2 * len(points) + 2 * landmarks
+        return self.length
+
+    def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:
+        """(B, L, 2) shapes and the (L, 2) reference face to (B, D) features."""
+        if kernels_apply(pyramid.pixels, shapes, reference, self.pooling):
+            out = shapes.new_empty(len(shapes), self.length)
+            kernels.describe(*self.kernel_arguments(pyramid, shapes, reference), out.numpy())
+            return out
+        project = fit_similarity(shapes, reference)
+        step = project.inverse().axis * self.step
+        patches = sample_patches(pyramid, shapes[:, self.anchors], step, self.samples)
+        texture = histograms(patches, self.pooling, self.bins)
+        offsets = (project(shapes) - reference) * self.shape_gain
+        return torch.cat((texture.flatten(1), offsets.flatten(1)), 1)
+
+    def kernel_arguments(
+        self, pyramid: Pyramid, shapes: Tensor, reference: Tensor
+    ) -> tuple[Any, ...]:
+        """`forward`'s arguments and this module's constants, as the kernels take them."""
+        # Kernels do not check their indices.
+        expected = (pyramid.levels.shape[0], self.landmarks, 2)
+        if shapes.shape != expected or reference.shape != expected[1:]:
+            raise ValueError(f"shapes must be {expected}, not {tuple(shapes.shape)}")
+        inputs = (*pyramid, shapes.contiguous(), reference)
+        tables = (self.anchors.numpy(), self.pooling.numpy(), self.bins.numpy())
+        constants = (*tables, self.step, HISTOGRAM_FLOOR, self.shape_gain)
+        return (*(tensor.numpy(force=True) for tensor in inputs), constants)
+
+    def config(self) -> dict[str, Any]:
+        names = ("window", "cells", "samples", "orientations", "points")
+        return {name: getattr(self, name) for name in names}
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.config().items())

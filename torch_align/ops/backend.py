@@ -1,0 +1,17 @@
+"""When an operator may leave PyTorch for its Numba kernel."""
+
+import torch
+from torch import Tensor
+
+
+def kernels_apply(*tensors: Tensor) -> bool:
+    """Whether all are float32 on the CPU, and nothing needs to see the computation."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
+    differentiating = torch.is_grad_enabled()
+    for tensor in tensors:
+        if not tensor.is_cpu or tensor.dtype != torch.float32:
+            return False
+        if differentiating and tensor.requires_grad:
+            return False
+    return True

@@ -1,0 +1,50 @@
+"""Histograms of oriented gradients, with soft cells and soft orientations."""
+
+import math
+
+import torch
+from torch import Tensor
+
+# Added to every bin: it keeps the square root's gradient finite on a flat patch, and stops
+# gradients of about a grey level from being scaled up as if they were structure.
+HISTOGRAM_FLOOR = 2e-4
+
+
+def cell_pooling(cells: int, length: int) -> Tensor:
+    """(cells, length) tent weights that share each gradient between the two nearest cells."""
+    position = (torch.arange(length, dtype=torch.float64) + 0.5) * cells / length - 0.5
+    tents = (1 - (position - torch.arange(cells).unsqueeze(1)).abs()).clamp_min(0)
+    return (tents * cells / length).float()
+
+
+def orientation_bins(orientations: int) -> Tensor:
+    """(orientations, 4): two linear forms a bin, the smaller of which is a gradient's vote.
+
+    This splits a gradient between the two directions on either side of it by the parallelogram
+    rule, which needs neither an arc tangent nor a length.
+    """
+    gap = 2 * math.pi / orientations
+    angle = torch.arange(orientations, dtype=torch.float64) * gap
+    before, after = angle - gap, angle + gap
+    forms = torch.stack((-before.sin(), before.cos(), after.sin(), -after.cos()), 1)
+    return (forms / math.sin(gap)).float()
+
+
+def histograms(patches: Tensor, pooling: Tensor, bins: Tensor) -> Tensor:
+    """The square root of each patch's L1-normalised histogram.
+
+    Args:
+        patches: (B, S, S, P)
+        pooling: (cells, S - 2) from `cell_pooling`.
+        bins: (orientations, 4) from `orientation_bins`.
+
+    Returns:
+        (B, orientations, cells, cells, P)
+    """
+    gx = (patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]).unsqueeze(1)
+    gy = (patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1]).unsqueeze(1)
+    a, b, c, d = bins.view(-1, 1, 1, 1, 4).unbind(-1)
+    votes = torch.minimum(a * gx + b * gy, c * gx + d * gy).relu()
+    strips = (pooling @ votes.flatten(3)).unflatten(3, (pooling.shape[1], -1))
+    pooled = pooling @ strips + HISTOGRAM_FLOOR
+    return (pooled / pooled.sum((1, 2, 3), keepdim=True)).sqrt()

@@ -1,0 +1,257 @@
+"""Numba back ends of the operators, for float32 on the CPU without gradients.
+
+The PyTorch definitions beside this file are the specification; property tests hold the two equal.
+They share one file because Numba's cache does not notice a change in a callee's file.
+Inner loops run over flat slices from index 0, which is the form that LLVM vectorises.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numpy import float32 as f32
+from numpy.typing import NDArray
+
+from torch_align.geometry import MIN_SPREAD
+
+Array = NDArray[Any]
+
+# Everything but the assumption that no value is NaN: the bounds on indices must hold for any input.
+_FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use. Releasing the GIL survives threads and forks; `parallel` may not."""
+    options = {"nogil": True, "cache": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+    return numba.njit(**options)(function)  # type: ignore[call-overload, no-any-return]
+
+
+@kernel
+def _add_grey(row: Array, luma: Array, out: Array) -> None:
+    if len(luma) == 1:
+        white = luma[0]
+        for x in range(len(out)):
+            out[x] += white * f32(row[x])
+    else:
+        red, green, blue = luma[0], luma[1], luma[2]
+        for x in range(len(out)):
+            out[x] += (
+                red * f32(row[3 * x]) + green * f32(row[3 * x + 1]) + blue * f32(row[3 * x + 2])
+            )
+
+
+@kernel
+def _halve(upper: Array, lower: Array, out: Array) -> None:
+    for x in range(len(upper) // 2):
+        out[x] = f32(0.25) * (upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1])
+    if len(upper) % 2:
+        out[-1] = f32(0.5) * (upper[-1] + lower[-1])
+
+
+@kernel
+def fill_pyramid(
+    rows: Array,
+    luma: Array,
+    left: int,
+    top: int,
+    right: int,
+    bottom: int,
+    levels: Array,
+    out: Array,
+) -> None:
+    """Write one face's levels from a region of `rows`, an (H, W * C) picture."""
+    channels, span = len(luma), right - left
+    offset, width, height, factor = levels[0, 0], levels[0, 1], levels[0, 2], levels[0, 5]
+    sums = np.empty(span, f32)
+    for y in range(height):
+        line = out[offset + y * width : offset + (y + 1) * width]
+        target = line if factor == 1 else sums
+        target[:] = 0
+        first, last = top + y * factor, min(top + (y + 1) * factor, bottom)
+        for source in range(first, last):
+            _add_grey(rows[source, left * channels :], luma, target)
+        if factor > 1:
+            for x in range(width):
+                count, total = min(factor, span - x * factor), f32(0)
+                for i in range(count):
+                    total += sums[np.uint64(x * factor + i)]
+                line[x] = total / f32(count * (last - first))
+    for level in range(1, len(levels)):
+        finer, wide, high = offset, width, height
+        offset, width, height = levels[level, 0], levels[level, 1], levels[level, 2]
+        for y in range(height):
+            upper, lower = finer + 2 * y * wide, finer + min(2 * y + 1, high - 1) * wide
+            line = out[offset + y * width : offset + (y + 1) * width]
+            _halve(out[upper : upper + wide], out[lower : lower + wide], line)
+
+
+@kernel
+def _clamp(value: float, high: float) -> float:
+    value = value if value > 0 else f32(0)
+    return value if value < high else high
+
+
+@kernel
+def _sample(
+    pixels: Array, levels: Array, shape: Array, anchors: Array, dx: float, dy: float, side: int
+) -> Array:
+    """Bilinear patches, laid out (row, column, point)."""
+    level = 0
+    while level + 1 < len(levels) and dx * dx + dy * dy >= 2 * levels[level, 5] ** 2:
+        level += 1
+    image, width, height = pixels[levels[level, 0] :], levels[level, 1], levels[level, 2]
+    scale = f32(1) / f32(levels[level, 5])
+    dx, dy = dx * scale, dy * scale
+    count, middle = len(anchors), f32(side - 1) / f32(2)
+    n = side * count
+
+    xs, ys = np.empty(n, f32), np.empty(n, f32)
+    for point in range(count):
+        x = (shape[anchors[point], 0] - f32(levels[level, 3]) + f32(0.5)) * scale - f32(0.5)
+        y = (shape[anchors[point], 1] - f32(levels[level, 4]) + f32(0.5)) * scale - f32(0.5)
+        for column in range(side):
+            xs[column * count + point] = x + (f32(column) - middle) * dx
+            ys[column * count + point] = y + (f32(column) - middle) * dy
+
+    # Every level is followed by at least a row and a pixel, which its edge reads with no weight.
+    below = image[width:]
+    last_x, last_y, stride = f32(width - 1), f32(height - 1), np.int32(width)
+    index, fx, fy = np.empty(n, np.uint32), np.empty(n, f32), np.empty(n, f32)
+    upper, lower = np.empty(2 * n, f32), np.empty(2 * n, f32)
+    patches = np.empty((side, n), f32)
+    for row in range(side):
+        shift_x, shift_y = (middle - f32(row)) * dy, (f32(row) - middle) * dx
+        for i in range(n):
+            x, y = _clamp(xs[i] + shift_x, last_x), _clamp(ys[i] + shift_y, last_y)
+            ix, iy = np.int32(x), np.int32(y)
+            index[i], fx[i], fy[i] = iy * stride + ix, x - f32(ix), y - f32(iy)
+        # Apart from the arithmetic, so that each pair of neighbours becomes one load.
+        for i in range(n):
+            here = np.uint64(index[i])
+            upper[2 * i], upper[2 * i + 1] = image[here], image[here + np.uint64(1)]
+            lower[2 * i], lower[2 * i + 1] = below[here], below[here + np.uint64(1)]
+        out = patches[row]
+        for i in range(n):
+            high = upper[2 * i] + fx[i] * (upper[2 * i + 1] - upper[2 * i])
+            low = lower[2 * i] + fx[i] * (lower[2 * i + 1] - lower[2 * i])
+            out[i] = high + fy[i] * (low - high)
+    return patches
+
+
+@kernel
+def _histograms(patches: Array, pooling: Array, bins: Array, floor: float, out: Array) -> None:
+    """Normalised histograms, laid out (orientation, cell row, cell column, point)."""
+    cells, inner = pooling.shape
+    count = patches.shape[1] // (inner + 2)
+    n, strips = inner * count, len(bins) * cells
+
+    gx, gy, votes = np.empty(n, f32), np.empty(n, f32), np.empty(n, f32)
+    pooled = np.zeros((strips, n), f32)
+    for row in range(inner):
+        left, right = patches[row + 1], patches[row + 1, 2 * count :]
+        above, below = patches[row, count:], patches[row + 2, count:]
+        for i in range(n):
+            gx[i], gy[i] = right[i] - left[i], below[i] - above[i]
+        for k in range(len(bins)):
+            a, b, c, d = bins[k, 0], bins[k, 1], bins[k, 2], bins[k, 3]
+            for i in range(n):
+                one, other = a * gx[i] + b * gy[i], c * gx[i] + d * gy[i]
+                vote = one if one < other else other
+                votes[i] = vote if vote > 0 else f32(0)
+            for cell in range(cells):
+                weight = pooling[cell, row]
+                if weight > 0:
+                    strip = pooled[k * cells + cell]
+                    for i in range(n):
+                        strip[i] += weight * votes[i]
+
+    histograms = out[: strips * cells * count].reshape(strips * cells, count)
+    histograms[:] = 0
+    for s in range(strips):
+        for cell in range(cells):
+            for column in range(inner):
+                weight = pooling[cell, column]
+                if weight > 0:
+                    start = np.uint64(column * count)
+                    for p in range(count):
+                        histograms[s * cells + cell, p] += weight * pooled[s, start + np.uint64(p)]
+    scale = np.full(count, floor * f32(len(histograms)), f32)
+    for j in range(len(histograms)):
+        for p in range(count):
+            scale[p] += histograms[j, p]
+    for p in range(count):
+        scale[p] = f32(1) / scale[p]
+    for j in range(len(histograms)):
+        for p in range(count):
+            histograms[j, p] = np.sqrt((histograms[j, p] + floor) * scale[p])
+
+
+@kernel
+def _project(shape: Array, reference: Array, gain: float, out: Array) -> tuple[float, float]:
+    """Write the shape's offset from the reference, through the FPT. Return the way back's axis."""
+    count = len(shape)
+    cx, cy = shape[:, 0].astype(np.float64).mean(), shape[:, 1].astype(np.float64).mean()
+    ru, rv = reference[:, 0].mean(), reference[:, 1].mean()
+    a = b = spread = 0.0
+    for i in range(count):
+        x, y, u, v = shape[i, 0] - cx, shape[i, 1] - cy, reference[i, 0] - ru, reference[i, 1] - rv
+        a, b, spread = a + x * u + y * v, b + x * v - y * u, spread + x * x + y * y
+    a, b = a / max(spread, MIN_SPREAD), b / max(spread, MIN_SPREAD)
+    for i in range(count):
+        x, y = shape[i, 0] - cx, shape[i, 1] - cy
+        out[2 * i] = gain * (a * x - b * y + ru - reference[i, 0])
+        out[2 * i + 1] = gain * (b * x + a * y + rv - reference[i, 1])
+    square = max(a * a + b * b, MIN_SPREAD)
+    return f32(a / square), f32(-b / square)
+
+
+@kernel
+def _describe(
+    pixels: Array, levels: Array, shape: Array, reference: Array, hog: Any, out: Array
+) -> tuple[float, float]:
+    anchors, pooling, bins, step, floor, gain = hog
+    a, b = _project(shape, reference, gain, out[len(out) - shape.size :])
+    side = pooling.shape[1] + 2
+    patches = _sample(pixels, levels, shape, anchors, a * f32(step), b * f32(step), side)
+    _histograms(patches, pooling, bins, f32(floor), out)
+    return a, b
+
+
+@kernel
+def describe(
+    pixels: Array, levels: Array, shapes: Array, reference: Array, hog: Any, out: Array
+) -> None:
+    """Write each face's feature vector: its HOG, then its shape in the reference frame."""
+    for face in range(len(shapes)):
+        _describe(pixels, levels[face], shapes[face], reference, hog, out[face])
+
+
+@kernel
+def _dense(weight: Array, x: Array) -> Array:
+    out = np.empty(len(weight), f32)
+    for j in range(len(weight)):
+        total = f32(0)
+        for i in range(len(x)):
+            total += weight[j, i] * x[i]
+        out[j] = total
+    return out
+
+
+@kernel
+def linear_stage(
+    pixels: Array, levels: Array, shapes: Array, reference: Array, hog: Any, linear: Any
+) -> Array:
+    """The shapes after a whole stage of HOG features and a linear regressor."""
+    weight, basis, bias = linear
+    features, moved = np.empty(weight.shape[1], f32), np.empty_like(shapes)
+    for face in range(len(shapes)):
+        a, b = _describe(pixels, levels[face], shapes[face], reference, hog, features)
+        step = _dense(weight, features)
+        if basis.size:
+            step = _dense(basis, step)
+        for i in range(shapes.shape[1]):
+            x, y = step[2 * i] + bias[2 * i], step[2 * i + 1] + bias[2 * i + 1]
+            moved[face, i, 0] = shapes[face, i, 0] + a * x - b * y
+            moved[face, i, 1] = shapes[face, i, 1] + b * x + a * y
+    return moved

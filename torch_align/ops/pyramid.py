@@ -1,0 +1,176 @@
+"""The grey pixels around each face, at the resolutions that sampling needs to avoid aliasing."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from torch_align.boxes import check_box
+from torch_align.images import LUMA, Picture, Region
+from torch_align.ops import kernels
+from torch_align.ops.backend import kernels_apply
+
+
+class Coverage(NamedTuple):
+    """What a pyramid must hold, in box sizes.
+
+    Attributes:
+        margin: How far it reaches past the box. Beyond that, and beyond the picture, the edge
+            pixels repeat.
+        finest, coarsest: The range of the distances between samples.
+    """
+
+    margin: float
+    finest: float
+    coarsest: float
+
+
+class Pyramid(NamedTuple):
+    """Pyramids for a batch of faces, from pictures of any sizes, in one flat tensor.
+
+    A level's pixel is the mean of a block of the original's, `factor` on a side. Blocks are
+    counted from the picture's corner, so a level does not depend on where it was cut.
+
+    Attributes:
+        pixels: (P,) brightness in [0, 1].
+        levels: (B, K, 6) int64: offset in `pixels`, width, height, left, top and factor.
+    """
+
+    pixels: Tensor
+    levels: Tensor
+
+    def to(self, other: Tensor) -> "Pyramid":
+        """On the device and in the float type of `other`."""
+        return Pyramid(self.pixels.to(other), self.levels.to(other.device))
+
+    def repeat_faces(self, times: int) -> "Pyramid":
+        """Each face `times` times in a row, sharing its pixels."""
+        return Pyramid(self.pixels, self.levels.repeat_interleave(times, 0))
+
+
+def build_pyramid(
+    images: Sequence[Tensor | Picture] | Tensor, boxes: Sequence[Sequence[float]], cover: Coverage
+) -> Pyramid:
+    """The pyramid of one box in each image. Its cost depends on the boxes, not on the pictures.
+
+    Args:
+        images: (C, H, W) float tensors in [0, 1], which gradients reach, or `Picture`s.
+        boxes: x0, y0, x1, y1 for each image.
+        cover: The margin and the resolutions to hold.
+    """
+    if len(images) != len(boxes):
+        raise ValueError(f"got {len(images)} images but {len(boxes)} boxes: pass one box an image")
+    images = list(images)
+    depth = 1 + math.ceil(math.log2(cover.coarsest / cover.finest))
+    regions, rows, length = [], [], 0
+    for index, (image, box) in enumerate(zip(images, boxes, strict=True)):
+        size = (image.width, image.height) if isinstance(image, Picture) else _size(image, index)
+        check_box(box, *size, name=f"box {index}")
+        (left, top, right, bottom), factor = _region(box, *size, cover, depth)
+        regions.append((left, top, right, bottom))
+        for _ in range(depth):
+            width, height = -((left - right) // factor), -((top - bottom) // factor)
+            rows.append((length, width, height, left, top, factor))
+            length, factor = length + width * height, factor * 2
+    levels = np.array(rows, np.int64).reshape(len(images), depth, 6)
+    # Lets the sampling kernel read past the last level's edge, where its weights are zero.
+    padding = rows[-1][1] + 1 if rows else 0
+
+    tensors = [image for image in images if isinstance(image, Tensor)]
+    if not kernels_apply(*tensors):
+        parts = []
+        for image, region, table in zip(tensors, regions, levels, strict=True):
+            parts += _pooled_levels(image, region, int(table[0, 5]), depth)
+        pixels = torch.cat([*parts, parts[0].new_zeros(padding)])
+        return Pyramid(pixels, torch.from_numpy(levels).to(pixels.device))
+
+    out = np.empty(length + padding, np.float32)
+    out[length:] = 0
+    for image, region, table in zip(images, regions, levels, strict=True):
+        picture = image if isinstance(image, Picture) else Picture(image, check_range=False)
+        source, within = picture.around(region)
+        luma = (1.0,) if source.shape[2] == 1 else LUMA[::-1] if picture.bgr else LUMA
+        lines = source.reshape(len(source), -1)
+        lines.flags.writeable = False  # One compilation serves read-only arrays too.
+        weights = np.array([weight / picture.white for weight in luma], np.float32)
+        kernels.fill_pyramid(lines, weights, *within, table, out)
+    return Pyramid(torch.from_numpy(out), torch.from_numpy(levels))
+
+
+def _size(image: Tensor, index: int) -> tuple[int, int]:
+    if not isinstance(image, Tensor) or not image.is_floating_point():
+        kind = getattr(image, "dtype", type(image).__name__)
+        raise TypeError(f"image {index} must be a float tensor in [0, 1], not {kind}")
+    if image.ndim != 3 or image.shape[0] not in (1, 3):
+        raise ValueError(f"image {index} must be (1 or 3, H, W), not {tuple(image.shape)}")
+    return image.shape[2], image.shape[1]
+
+
+def _region(
+    box: Sequence[float], width: int, height: int, cover: Coverage, depth: int
+) -> tuple[Region, int]:
+    """The part of the picture to hold, and the factor of its finest level."""
+    x0, y0, x1, y1 = box
+    size = math.sqrt((x1 - x0) * (y1 - y0))
+    factor = 1 << max(0, round(math.log2(size * cover.finest)))
+    block = factor << (depth - 1)
+    reach_x = max(x1 - x0, size) / 2 + cover.margin * size
+    reach_y = max(y1 - y0, size) / 2 + cover.margin * size
+    x, y = (x0 + x1) / 2, (y0 + y1) / 2
+    left, right = math.floor((x - reach_x) / block), math.ceil((x + reach_x) / block)
+    top, bottom = math.floor((y - reach_y) / block), math.ceil((y + reach_y) / block)
+    region = max(left * block, 0), max(top * block, 0)
+    return (*region, min(right * block, width), min(bottom * block, height)), factor
+
+
+def _pooled_levels(image: Tensor, region: Region, factor: int, depth: int) -> list[Tensor]:
+    left, top, right, bottom = region
+    level = image[:, top:bottom, left:right]
+    level = level.to(torch.promote_types(level.dtype, torch.float32))
+    if len(level) == 3:
+        level = (level * level.new_tensor(LUMA).view(3, 1, 1)).sum(0, keepdim=True)
+    parts = []
+    for shrink in (factor, *[2] * (depth - 1)):
+        level = avg_pool2d(level, shrink, ceil_mode=True)
+        parts.append(level.flatten())
+    return parts
+
+
+def sample_patches(pyramid: Pyramid, centres: Tensor, step: Tensor, side: int) -> Tensor:
+    """Bilinear patches, from the level whose pixels are nearest in size to the step.
+
+    Args:
+        pyramid: B faces.
+        centres: (B, P, 2) in the original pictures' pixels.
+        step: (B, 2) the vector from one sample to the next along a patch's row.
+        side: Samples along each side of a patch.
+
+    Returns:
+        (B, side, side, P)
+    """
+    too_fine = step.square().sum(-1, keepdim=True) >= 2 * pyramid.levels[:, :-1, 5].square()
+    level = pyramid.levels.gather(1, too_fine.sum(1).view(-1, 1, 1).expand(-1, 1, 6))
+    offset, width, height, left, top, factor = level.view(-1, 1, 1, 1, 6).unbind(-1)
+
+    ticks = torch.arange(side, device=step.device, dtype=step.dtype) - (side - 1) / 2
+    column, row = ticks.view(1, 1, -1, 1), ticks.view(1, -1, 1, 1)
+    dx, dy = step.view(-1, 1, 1, 1, 2).unbind(-1)
+    x, y = centres[:, None, None].unbind(-1)
+
+    def neighbours(position: Tensor, count: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        position = ((position + 0.5) / factor - 0.5).nan_to_num()
+        position = position.clamp_min(0).minimum((count - 1).to(position.dtype))
+        before = position.detach().floor().long()
+        return before, (before + 1).minimum(count - 1), position - before
+
+    x0, x1, fx = neighbours(x - left + column * dx - row * dy, width)
+    y0, y1, fy = neighbours(y - top + column * dy + row * dx, height)
+    upper, lower = offset + y0 * width, offset + y1 * width
+    index = torch.stack((upper + x0, upper + x1, lower + x0, lower + x1))
+    a, b, c, d = pyramid.pixels.gather(0, index.flatten()).view_as(index)
+    high, low = a + fx * (b - a), c + fx * (d - c)
+    return high + fy * (low - high)

@@ -1,0 +1,157 @@
+"""Landmark schemes: what the points of a model or a data set mean."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torch_align.geometry import box_size, extent
+
+BOX_NORMALISER = "box"
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A set of named points. "Left" and "right" are the picture's, not the person's.
+
+    Attributes:
+        name: A short name, such as "ibug68".
+        names: One name a point.
+        groups: Further points, each the mean of some of the scheme's own. Normalisers and
+            conversions to other schemes look names up here too.
+        normalisers: Named distances between two points, the default first.
+        outlines: Runs of point indices to join when drawing.
+        box_from_spread: For points that do not outline the object: its box is a square about
+            their centre. This is its side, and how far it is moved down, in RMS radii of the
+            points. Without it, the box is the points' extent.
+    """
+
+    name: str
+    names: list[str]
+    groups: dict[str, list[int]] = field(default_factory=dict)
+    normalisers: dict[str, list[str]] = field(default_factory=dict)
+    outlines: list[list[int]] = field(default_factory=list)
+    box_from_spread: list[float] | None = None
+
+    def __post_init__(self) -> None:
+        if len(self) < 2 or len(set(self.names)) != len(self):
+            raise ValueError(f"scheme {self.name!r} needs two or more points, each named once")
+        for run in (*self.groups.values(), *self.outlines):
+            if not all(0 <= index < len(self) for index in run):
+                raise ValueError(f"scheme {self.name!r} has {len(self)} points, but uses {run}")
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __hash__(self) -> int:
+        return hash((self.name, *self.names))
+
+    @cached_property
+    def mirror(self) -> list[int]:
+        """Each point's partner in a mirror: the one with "left" and "right" swapped in its name."""
+        swap = {"left": "right", "right": "left"}
+        partners = ["_".join(swap.get(word, word) for word in n.split("_")) for n in self.names]
+        if missing := sorted(set(partners) - set(self.names)):
+            raise ValueError(f"scheme {self.name!r} cannot be mirrored: it has no {missing[0]!r}")
+        return [self.names.index(partner) for partner in partners]
+
+    @property
+    def default_normaliser(self) -> str:
+        return next(iter(self.normalisers), BOX_NORMALISER)
+
+    def locate(self, points: Tensor, name: str) -> Tensor:
+        """The (..., 2) position of a named point or group in (..., L, 2) points."""
+        if name in self.names:
+            return points[..., self.names.index(name), :]
+        if name in self.groups:
+            return points[..., self.groups[name], :].mean(-2)
+        raise ValueError(f"scheme {self.name!r} ({len(self)} points) has no point {name!r}")
+
+    def convert(self, points: Tensor, target: "Scheme") -> Tensor:
+        """This scheme's (..., L, 2) points as those of a smaller one.
+
+        >>> IBUG68.convert(torch.zeros(68, 2), FIVE).shape
+        torch.Size([5, 2])
+        """
+        return torch.stack([self.locate(points, name) for name in target.names], -2)
+
+    def normaliser(self, name: str, points: Tensor, boxes: Tensor) -> Tensor:
+        """The (...,) length that errors are divided by. "box" is the root of the box's area."""
+        if name == BOX_NORMALISER:
+            return box_size(boxes)
+        if name not in self.normalisers:
+            choices = ", ".join([*self.normalisers, BOX_NORMALISER])
+            raise ValueError(f"scheme {self.name!r} has no normaliser {name!r}; it has {choices}")
+        one, other = (self.locate(points, end) for end in self.normalisers[name])
+        return (one - other).norm(dim=-1)
+
+    def boxes(self, points: Tensor) -> Tensor:
+        """The (..., 4) face boxes that (..., L, 2) points imply."""
+        if self.box_from_spread is None:
+            return extent(points)
+        side, drop = self.box_from_spread
+        centre = points.nanmean(-2)
+        radius = (points - centre.unsqueeze(-2)).square().sum(-1).nanmean(-1, keepdim=True).sqrt()
+        centre = centre + radius * points.new_tensor([0, drop])
+        return torch.cat((centre - radius * side / 2, centre + radius * side / 2), -1)
+
+
+def _across(part: str, half: int, middle: bool = True) -> list[str]:
+    """Names from left to right, numbered from the outside in."""
+    left = [f"{part}_left_{i}" for i in range(half)]
+    right = [f"{part}_right_{i}" for i in reversed(range(half))]
+    return [*left, *([f"{part}_middle"] if middle else []), *right]
+
+
+def _eye(side: str, *parts: str) -> list[str]:
+    return [f"{side}_eye_{part}" for part in parts]
+
+
+def _loop(first: int, stop: int) -> list[int]:
+    return [*range(first, stop), first]
+
+
+IBUG68 = Scheme(
+    name="ibug68",
+    names=[
+        *_across("jaw", 8),
+        *_across("brow", 5, middle=False),
+        *("nose_bridge_0", "nose_bridge_1", "nose_bridge_2", "nose_tip"),
+        *_across("nose_base", 2),
+        *_eye("left", "outer", "top_outer", "top_inner", "inner", "bottom_inner", "bottom_outer"),
+        *_eye("right", "inner", "top_inner", "top_outer", "outer", "bottom_outer", "bottom_inner"),
+        *("mouth_left", *_across("upper_lip", 2), "mouth_right"),
+        *reversed(_across("lower_lip", 2)),
+        *("inner_mouth_left", *_across("inner_upper_lip", 1), "inner_mouth_right"),
+        *reversed(_across("inner_lower_lip", 1)),
+    ],
+    groups={"left_eye": [*range(36, 42)], "right_eye": [*range(42, 48)]},
+    normalisers={
+        "inter-ocular": ["left_eye_outer", "right_eye_outer"],
+        "inter-pupil": ["left_eye", "right_eye"],
+    },
+    outlines=[
+        *([*range(*run)] for run in ((0, 17), (17, 22), (22, 27), (27, 31), (31, 36))),
+        *(_loop(*run) for run in ((36, 42), (42, 48), (48, 60), (60, 68))),
+    ],
+)
+
+FIVE = Scheme(
+    name="five",
+    names=["left_eye", "right_eye", "nose_tip", "mouth_left", "mouth_right"],
+    normalisers={"inter-pupil": ["left_eye", "right_eye"]},
+    # The medians that give the extent of the 68 points, on the 300-W training faces.
+    box_from_spread=[3.56, 0.25],
+)
+
+SCHEMES = {scheme.name: scheme for scheme in (IBUG68, FIVE)}
+
+
+def get_scheme(scheme: Scheme | str) -> Scheme:
+    """A scheme, or a built-in one by name."""
+    if isinstance(scheme, Scheme):
+        return scheme
+    if scheme not in SCHEMES:
+        raise ValueError(f"unknown scheme {scheme!r}; the built-in ones are {', '.join(SCHEMES)}")
+    return SCHEMES[scheme]

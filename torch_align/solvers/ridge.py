@@ -1,0 +1,120 @@
+"""Ridge regression from normal equations that are summed batch by batch."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_align.models import Linear
+
+# The Gram matrix is symmetric: only the blocks of this many rows up to the diagonal are summed.
+_BLOCK = 512
+
+
+class NormalEquations(NamedTuple):
+    """The sums that a least-squares fit needs. Their size does not depend on the data's.
+
+    Attributes:
+        gram: (D + 1, D + 1) the lower triangle of XᵀWX, where X ends in a column of ones.
+        moment: (D + 1, outputs) XᵀWY.
+
+    >>> x = torch.randn(100, 3, dtype=torch.float64)
+    >>> equations = NormalEquations.zeros(3, 1, like=x)
+    >>> for batch in x.split(30):
+    ...     equations.add(batch, 2 * batch[:, :1] + 5)
+    >>> weight, bias = equations.solve(ridge=1e-9)
+    >>> round(weight[0, 0].item(), 4), round(bias.item(), 4)
+    (2.0, 5.0)
+    """
+
+    gram: Tensor
+    moment: Tensor
+
+    @classmethod
+    def zeros(cls, inputs: int, outputs: int, like: Tensor) -> "NormalEquations":
+        return cls(like.new_zeros(inputs + 1, inputs + 1), like.new_zeros(inputs + 1, outputs))
+
+    def add(self, inputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> None:
+        """Count (B, D) inputs with (B, outputs) targets, and optionally (B,) weights."""
+        x = torch.cat((inputs, inputs.new_ones(len(inputs), 1)), 1)
+        if weights is not None:
+            root = weights.sqrt().unsqueeze(1)
+            x, targets = x.mul_(root), targets * root
+        for first in range(0, x.shape[1], _BLOCK):
+            stop = first + _BLOCK
+            self.gram[first:stop, :stop].addmm_(x[:, first:stop].T, x[:, :stop])
+        self.moment.addmm_(x.T, targets)
+
+    def solve(self, ridge: float) -> tuple[Tensor, Tensor]:
+        """The (outputs, D) weight and (outputs,) bias, in float64 on the CPU.
+
+        They minimise the weighted mean squared error plus `ridge` times the squared weight.
+        """
+        gram, moment = (part.cpu().to(torch.float64, copy=True) for part in self)
+        total = gram[-1, -1].item()
+        if total == 0:
+            raise ValueError("there is nothing to solve: no sample was added")
+        gram.diagonal()[:-1] += ridge * total
+        factor, failed = torch.linalg.cholesky_ex(gram)
+        if failed or not moment.isfinite().all():
+            raise ValueError(f"no solution: the data has NaN, or a ridge of {ridge} is too small")
+        solution = torch.cholesky_solve(moment, factor)
+        return solution[:-1].T, solution[-1]
+
+    def solve_low_rank(self, ridge: float, rank: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The best `basis @ weight` of this rank under the same loss: weight, basis and bias."""
+        weight, _ = self.solve(ridge)
+        sums, moment = self.gram[-1].cpu().double(), self.moment.cpu().double()
+        mean_input, mean_target = sums[:-1] / sums[-1], moment[-1] / sums[-1]
+        explained = weight @ (moment[:-1] - torch.outer(sums[:-1], mean_target))
+        basis = torch.linalg.eigh(explained).eigenvectors.flip(1)[:, :rank]
+        weight = basis.T @ weight
+        return weight, basis, mean_target - basis @ (weight @ mean_input)
+
+
+class RidgeSolver(torch.optim.Optimizer):
+    """Sets `Linear` regressors in closed form: `add` batches, then `step` to solve.
+
+    The sums are the optimiser's state, so a checkpoint taken between the two keeps them.
+
+    Args:
+        regressors: One parameter group each.
+        ridge: One penalty for each regressor; see `NormalEquations.solve`.
+    """
+
+    def __init__(self, regressors: Sequence[Linear], ridge: Sequence[float]) -> None:
+        if len(ridge) != len(regressors) or not all(value > 0 for value in ridge):
+            raise ValueError(f"need {len(regressors)} positive ridge values, not {list(ridge)}")
+        self.regressors = list(regressors)
+        pairs = zip(regressors, ridge, strict=True)
+        super().__init__([{"params": [*r.parameters()], "ridge": value} for r, value in pairs], {})
+
+    @torch.no_grad()
+    def add(
+        self, regressor: Linear, inputs: Tensor, targets: Tensor, weights: Tensor | None = None
+    ) -> None:
+        """Count a batch. A NaN target is unlabelled: its residual counts as zero."""
+        state = self.state[regressor.weight]
+        if not state:
+            sums = NormalEquations.zeros(inputs.shape[1], targets.shape[1], regressor.weight)
+            state.update(sums._asdict())
+        if targets.isnan().any():
+            targets = targets.where(~targets.isnan(), regressor(inputs))
+        NormalEquations(**state).add(inputs, targets, weights)
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        """Solve each regressor that has been given data, and forget its sums."""
+        if closure is not None:
+            closure()
+        for regressor, group in zip(self.regressors, self.param_groups, strict=True):
+            if state := self.state.pop(regressor.weight, None):
+                equations = NormalEquations(**state)
+                if rank := regressor.basis.shape[1]:
+                    weight, basis, bias = equations.solve_low_rank(group["ridge"], rank)
+                    regressor.basis.copy_(basis)
+                else:
+                    weight, bias = equations.solve(group["ridge"])
+                regressor.weight.copy_(weight)
+                regressor.bias.copy_(bias)

@@ -1,0 +1,126 @@
+"""Fitting a linear cascade in closed form, one stage an epoch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_align.augmentation import Jitter
+from torch_align.data.landmarks import Batch
+from torch_align.data.loading import current_seed
+from torch_align.models import Cascade, Stage
+from torch_align.solvers import RidgeSolver
+from torch_align.threads import map_threads
+from torch_align.training.landmark_fit import LandmarkFit
+
+# Faces that one thread takes through the stages at a time.
+_CHUNK = 16
+# Errors under this share of the reference face's size all count alike.
+_ORDINARY_ERROR = 0.02
+
+
+class ClosedFormFit(LandmarkFit):
+    """Solves each stage's R by ridge regression on the shapes that the earlier stages give.
+
+    An epoch sums one stage's normal equations and solves them; training stops after the last
+    stage. Memory does not grow with the data.
+
+    Args:
+        cascade: The model, trained in place.
+        ridge: The penalty on R beside the mean squared error: one value, or one a stage.
+        starts: Jittered starting shapes for each training picture.
+        jitter: How the starting shapes are moved.
+        shake: How the shapes are moved again before the stage being solved, as a share of
+            `jitter` for a stage with the first one's window, and in proportion for the others.
+            It makes up for the earlier stages doing better on training faces than on new ones.
+        robustness: A sample's weight is its error to the power of minus this. At 0 the fit is
+            plain least squares, which spends R on the few hopeless samples.
+        normaliser: For the validation error; by default the scheme's first.
+    """
+
+    solved: Tensor
+
+    def __init__(
+        self,
+        cascade: Cascade,
+        ridge: float | list[float] = 3e-3,
+        starts: int = 2,
+        jitter: Jitter = Jitter(),  # noqa: B008 (it is frozen)
+        shake: float = 0.0,
+        robustness: float = 1.0,
+        normaliser: str | None = None,
+    ) -> None:
+        super().__init__(cascade, normaliser)
+        if starts < 1:
+            raise ValueError(f"starts must be at least 1, not {starts}")
+        self.ridge = list(ridge) if isinstance(ridge, Sequence) else [ridge] * len(cascade.stages)
+        self.starts, self.jitter, self.shake, self.robustness = starts, jitter, shake, robustness
+        self.automatic_optimization = False
+        self.register_buffer("solved", torch.tensor(0))
+
+    @property
+    def finished(self) -> bool:
+        return int(self.solved) == len(self.cascade.stages)
+
+    def configure_optimizers(self) -> RidgeSolver:
+        return RidgeSolver([stage.regressor for stage in self.cascade.stages], self.ridge)
+
+    def on_train_start(self) -> None:
+        if self.trainer.world_size > 1 or self.trainer.precision not in ("32-true", "64-true"):
+            raise ValueError("ClosedFormFit needs Trainer(devices=1) and full precision")
+        super().on_train_start()
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> int | None:
+        if self.finished:
+            self.trainer.should_stop = True
+        return -1 if self.finished else None
+
+    @torch.no_grad()
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
+        images, points, boxes = batch
+        index = int(self.solved)
+        stage = self.cascade.stages[index]
+        seed = hash((current_seed(), index, batch_idx))
+
+        def observe(first: int) -> tuple[Tensor, Tensor]:
+            chunk = slice(first, first + _CHUNK)
+            generator = torch.Generator().manual_seed(hash((seed, first)))
+            return self._observe(
+                index, Batch(images[chunk], points[chunk], boxes[chunk]), generator
+            )
+
+        parts = map_threads(observe, range(0, len(images), _CHUNK))
+        features, steps = (torch.cat(part) for part in zip(*parts, strict=True))
+        errors = steps.unflatten(1, (-1, 2)).norm(dim=2).nanmean(1) / self.cascade.reference_size
+        weights = (errors.nan_to_num() / _ORDINARY_ERROR).clamp_min(1) ** -self.robustness
+        solver: Any = self.optimizers()
+        solver.optimizer.add(stage.regressor, features, steps, weights)
+        self.log(
+            "train/error_before_stage",
+            100 * errors.nanmean(),
+            on_step=False,
+            on_epoch=True,
+            batch_size=len(errors),
+        )
+
+        # Here, not at the epoch's end, so that validation and checkpoints see the solved stage.
+        if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
+            solver.step()
+            self.solved += 1
+            self.trainer.should_stop |= self.finished
+
+    def _observe(
+        self, index: int, batch: Batch, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """What stage `index` sees of these faces, and the steps that it should take."""
+        cascade, stage = self.cascade, self.cascade.stages[index]
+        pyramid = cascade.pyramid(batch.images, batch.boxes).repeat_faces(self.starts)
+        start = cascade.start(batch.boxes).repeat_interleave(self.starts, 0)
+        shapes = cascade.refine(pyramid, self.jitter(start, generator), index)[-1]
+        if index and self.shake:
+            share = self.shake * stage.features.window / cascade.stages[0].features.window
+            shapes = shapes.lerp(self.jitter(shapes, generator), share)
+        targets = batch.points.repeat_interleave(self.starts, 0)
+        features = stage.features(pyramid, shapes, cascade.reference)
+        return features, Stage.ideal_step(shapes, targets, cascade.reference)
