@@ -1,4 +1,4 @@
-"""Mark the unlabelled faces in single-face training sets, so that they are not taken for background.
+"""Mark the unlabelled faces in single-face training sets, which are not background.
 
 The marks are model-labelled, by the published MTCNN (pip install --no-deps facenet-pytorch).
 The detector's training ignores the marked places; it never learns a face from them.

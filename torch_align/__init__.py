@@ -1,1 +1,41 @@
-"""Facial landmarks from cascaded regression over HOG features."""
+"""Facial landmarks from cascaded regression over HOG features.
+
+Names are imported on first use, so that predicting never pays for Lightning, nor `--help` for
+PyTorch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from torch_align.names import MODEL_NAMES as MODEL_NAMES
+
+if TYPE_CHECKING:
+    from torch_align.aligner import Aligner as Aligner
+    from torch_align.aligner import load as load
+
+_MODULES = {
+    "aligner": ("Aligner", "load"),
+    "augmentation": ("Augmentation", "Jitter"),
+    "data": ("DetectionDataModule", "LandmarkDataModule", "Source"),
+    "detectors": ("YuNet", "load_detector"),
+    "drawing": ("draw",),
+    "evaluation": ("evaluate",),
+    "faces": ("Faces",),
+    "model_file": ("ModelCard",),
+    "models": ("HOG", "Cascade", "FaceDetector", "Linear", "Stage"),
+    "schemes": ("FIVE", "IBUG68", "Scheme"),
+    "training": ("ClosedFormFit", "DetectorFit"),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+__all__ = ["MODEL_NAMES", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

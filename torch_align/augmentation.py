@@ -16,11 +16,11 @@ from torch_align.schemes import Scheme
 
 # An augmented face's picture is this many box sizes across.
 _CANVAS = 2.0
-_MESH = 16
+_MESH = 32
 
 
 class Example(NamedTuple):
-    """A face to train on: (H, W) grey uint8 pixels, (L, 2) points and a (4,) box."""
+    """A labelled face: uint8 pixels (grey, for training), (L, 2) points and a (4,) box."""
 
     pixels: Array
     points: Array
@@ -34,14 +34,22 @@ def cut_out(picture: Picture, points: Array, box: Array, largest: float) -> Exam
     right = min(picture.width, math.ceil(box[2] + size))
     bottom = min(picture.height, math.ceil(box[3] + size))
     pixels = cv2.cvtColor(picture.rgb((left, top, right, bottom)), cv2.COLOR_RGB2GRAY)
-    old = np.array(pixels.shape[::-1])
-    new = np.maximum(np.rint(old * min(1, largest / size)), 1).astype(int)
-    pixels = cv2.resize(pixels, new.tolist(), interpolation=cv2.INTER_AREA)
+    corner = np.array([left, top], np.float32)
+    face = Example(pixels, points - corner, box - np.tile(corner, 2))
+    scale = max(largest / size, 1 / min(pixels.shape))
+    return resize_and_roll(face, scale) if scale < 1 else face
 
-    def moved(xy: Array) -> Array:
-        return ((xy - (left, top) + 0.5) * new / old - 0.5).astype(np.float32)
 
-    return Example(pixels, moved(points), moved(box.reshape(2, 2)).ravel())
+def resize_and_roll(face: Example, scale: float = 1, roll: float = 0) -> Example:
+    """The face resized, and rolled by some degrees about the centre of its upright box."""
+    pixels, points, box = face
+    if roll:
+        turn = cv2.getRotationMatrix2D(((box[:2] + box[2:]) / 2).tolist(), roll, 1)
+        pixels = cv2.warpAffine(pixels, turn, pixels.shape[1::-1], flags=cv2.INTER_CUBIC)
+        points = (points @ turn[:, :2].T + turn[:, 2]).astype(np.float32)
+    interpolation = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
+    pixels = cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=interpolation)
+    return Example(pixels, (points + 0.5) * scale - 0.5, (box + 0.5) * scale - 0.5)
 
 
 def degrade(

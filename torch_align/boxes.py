@@ -1,4 +1,4 @@
-"""Checks on the boxes that callers pass."""
+"""Boxes as callers pass them, and checks on them."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from torch_align.images import Array
 
 BoxesLike: TypeAlias = Sequence[Any] | Array | torch.Tensor
 
+# Our boxes start at the brows. This share of the usual box (WIDER FACE's) is above them.
+FOREHEAD = 0.2
 MIN_BOX_SIDE = 2.0
 MAX_COORDINATE = 1e6
 

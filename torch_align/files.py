@@ -1,8 +1,23 @@
-"""Writing files so that a failure leaves the old one as it was."""
+"""Finding files, and writing them so that a failure leaves the old one as it was."""
 
 import os
 import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def find_files(root: Path, on_error: Callable[[OSError], None] = _raise) -> Iterator[Path]:
+    """The files under a folder, in order and through links, apart from hidden ones."""
+    seen = set()
+    for folder, subfolders, names in os.walk(root, onerror=on_error, followlinks=True):
+        seen.add(Path(folder).resolve())
+        visible = (name for name in subfolders if not name.startswith("."))
+        subfolders[:] = sorted(n for n in visible if Path(folder, n).resolve() not in seen)
+        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:

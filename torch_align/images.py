@@ -15,7 +15,20 @@ Channels: TypeAlias = Literal["rgb", "bgr"]
 Region: TypeAlias = tuple[int, int, int, int]
 
 LUMA = (0.299, 0.587, 0.114)
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+    ".gif",
+    ".avif",
+    ".jfif",
+)
 
 _WHITE = {"u1": 255.0, "u2": 65535.0, "f2": 1.0, "f4": 1.0, "f8": 1.0}
 # Resampling overshoots a little; 0-255, [-1, 1] and standardised pictures go well past this.

@@ -1,7 +1,7 @@
 """The boxes of labelled faces: from a file, from a detector or from the points."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,11 +12,13 @@ from torchvision.ops import box_iou
 
 from torch_align.data.labels import LabelledFace, picture_name
 from torch_align.data.tables import LabelError, read_csv, select_columns
+from torch_align.detection_metrics import MATCHING_IOU
+from torch_align.detectors import Detector
 from torch_align.images import Array, Picture
+from torch_align.models.detector import DEFAULT_MIN_FACE
 from torch_align.schemes import Scheme
 
 BOX_FILE = "boxes.csv"
-MATCHING_IOU = 0.3
 
 _log = logging.getLogger(__name__)
 
@@ -55,13 +57,13 @@ def best_match(detections: Tensor, box: Array) -> int | None:
 
 
 def boxes_from_detector(
-    faces: Sequence[LabelledFace], scheme: Scheme, detect: Callable[[Picture], Tensor]
+    faces: Sequence[LabelledFace], scheme: Scheme, detector: Detector
 ) -> list[LabelledFace]:
     """The best detection that covers each face. A face that is missed gets its points' box."""
     boxed, missed = [], 0
     for face in boxes_from_points(faces, scheme):
         assert face.box is not None
-        detections = detect(Picture(face.path)).cpu()
+        detections = detector.find_faces(Picture(face.path), DEFAULT_MIN_FACE).boxes
         index = best_match(detections, face.box)
         missed += index is None
         boxed.append(face if index is None else replace(face, box=detections[index].numpy()))

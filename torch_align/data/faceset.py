@@ -2,20 +2,26 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from torch_align.data.boxes import BOX_FILE, boxes_from_detector, boxes_from_file, boxes_from_points
-from torch_align.data.labels import LabelledFace, Split, is_held_out, is_under
+from torch_align.data.labels import LabelledFace, Split, held_out, is_under
 from torch_align.data.layouts import read_faces
 from torch_align.data.tables import LabelError
+from torch_align.detectors import DetectorLike, as_detector
 from torch_align.schemes import Scheme, get_scheme
 
 
 class FaceSet:
-    """The faces under `root`, read on first use. `LandmarkDataModule` describes the arguments."""
+    """The faces under `root`, read on first use.
+
+    `only` keeps just some folders or files. `LandmarkDataModule` describes the other arguments.
+    """
 
     def __init__(
         self,
@@ -26,29 +32,48 @@ class FaceSet:
         exclude: Sequence[str] | None = None,
         validation: float = 0.1,
         scheme: Scheme | str | None = None,
+        detector: DetectorLike | None = None,
+        only: Sequence[str] | None = None,
     ) -> None:
         if not 0 <= validation < 1:
             raise ValueError(f"validation is a share from 0 to under 1, not {validation}")
         self.root = Path(root).expanduser()
         self.boxes = boxes or (BOX_FILE if (self.root / BOX_FILE).is_file() else "points")
-        self.train, self.test, self.exclude = (
-            [parts] if isinstance(parts, str) else parts for parts in (train, test, exclude)
+        self.train, self.test, self.exclude, self.only = (
+            [parts] if isinstance(parts, str) else parts for parts in (train, test, exclude, only)
         )
-        self.validation = validation
+        self.validation, self.detector = validation, detector
         self._scheme = None if scheme is None else get_scheme(scheme)
         self._splits: dict[Split, list[LabelledFace]] = {}
 
     @cached_property
     def _contents(self) -> tuple[Scheme, list[LabelledFace]]:
+        """The scheme, and the faces that are used, each marked with the part that it is in."""
         scheme, faces = read_faces(self.root, self._scheme)
-        for part in (*(self.train or ()), *(self.test or ()), *(self.exclude or ())):
+        for part in chain(*filter(None, (self.train, self.test, self.exclude, self.only))):
             if not any(is_under(face.name, [part]) for face in faces):
                 raise LabelError(f"{self.root}: has no labelled face under {part!r}")
-        return scheme, [face for face in faces if not is_under(face.name, self.exclude or ())]
 
-    @cached_property
-    def _has_own_validation(self) -> bool:
-        return any(face.split == "validation" for face in self._contents[1])
+        training = [face.name for face in faces if face.split != "test"]
+        validation = {face.name for face in faces if face.split == "validation"}
+        if not validation or not self.validation:
+            validation = held_out(training, self.validation)
+        # Naming a folder above a test part must not bring that part into training.
+        test_parts = [p for p in self.train or () if not any(is_under(n, [p]) for n in training)]
+
+        def split_of(face: LabelledFace) -> Split | None:
+            name = face.name
+            if is_under(name, self.exclude or ()) or (self.only and not is_under(name, self.only)):
+                return None
+            if is_under(name, self.test or ()):
+                return "test"
+            if face.split == "test" and not is_under(name, test_parts):
+                return "test" if self.test is None else None
+            if self.train is not None and not is_under(name, self.train):
+                return None
+            return "validation" if name in validation else "train"
+
+        return scheme, [replace(face, split=split) for face in faces if (split := split_of(face))]
 
     @property
     def scheme(self) -> Scheme:
@@ -57,7 +82,7 @@ class FaceSet:
     def split(self, split: Split) -> list[LabelledFace]:
         """The faces of one part, with their boxes."""
         if split not in self._splits:
-            faces = [face for face in self._contents[1] if self._split_of(face) == split]
+            faces = [face for face in self._contents[1] if face.split == split]
             for face in faces:
                 if not face.path.is_file():
                     raise LabelError(f"{face.path}: is labelled, but there is no such picture")
@@ -72,29 +97,11 @@ class FaceSet:
             raise LabelError(f"{self.root}: has no {split} faces")
         return self.split(split)
 
-    def _split_of(self, face: LabelledFace) -> Split | None:
-        chosen = self.train is not None and is_under(face.name, self.train)
-        if self.test is not None and is_under(face.name, self.test):
-            return "test"
-        # Naming a folder above a test part must not bring that part into training.
-        if face.split == "test" and not is_under(face.name, self._chosen_test_parts):
-            return "test" if self.test is None else None
-        if self.train is not None and not chosen:
-            return None
-        if self._has_own_validation and self.validation:
-            return "validation" if face.split == "validation" else "train"
-        return "validation" if is_held_out(face.name, self.validation) else "train"
-
-    @cached_property
-    def _chosen_test_parts(self) -> list[str]:
-        training = [face.name for face in self._contents[1] if face.split != "test"]
-        return [p for p in self.train or () if not any(is_under(name, [p]) for name in training)]
-
     def _with_boxes(self, faces: list[LabelledFace]) -> list[LabelledFace]:
         if self.boxes == "points":
             return boxes_from_points(faces, self.scheme)
         if self.boxes == "detector":
-            return boxes_from_detector(faces, self.scheme)
+            return boxes_from_detector(faces, self.scheme, as_detector(self.detector))
         path = self.root / self.boxes
         if not path.is_file() and not (path := Path(self.boxes)).is_file():
             raise LabelError(f"boxes is 'points', 'detector' or a CSV file, but {path} is none")

@@ -1,6 +1,7 @@
 """Labelled faces, whatever layout they were read from, and how they are split."""
 
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -52,16 +53,23 @@ def is_under(name: str, parts: Sequence[str]) -> bool:
     return any(f"{name}/".startswith(f"{picture_name(part)}/") for part in parts)
 
 
-def is_held_out(name: str, fraction: float) -> bool:
-    """Whether a picture is in the fixed share of a training set that is kept for validation.
+def held_out(names: Sequence[str], fraction: float) -> set[str]:
+    """The fixed share of a training set's pictures that is kept for validation.
 
     Faces of one photo or person stay together: `NAME_1.jpg` with `NAME_2.jpg`, and everything
-    in `PERSON/profile`. A name such as `image_0001.jpg` is a photo of its own.
+    in `PERSON/profile`. A `NAME` that a twentieth of the set shares, as in `image_0001.jpg`, is
+    a way of numbering files and not a person.
     """
-    path = PurePosixPath(name)
-    group = path.stem.rpartition("_")[0]
-    if path.parent.name == "profile":
-        group = path.parent.parent.name
-    elif "_" not in group and not any(character.isdigit() for character in group):
-        group = path.stem
-    return zlib.crc32(group.encode(errors="surrogateescape")) % 1000 < round(fraction * 1000)
+    paths = [PurePosixPath(name) for name in names]
+    groups = [
+        path.parent.parent.name if path.parent.name == "profile" else path.stem.rpartition("_")[0]
+        for path in paths
+    ]
+    sizes, largest = Counter(groups), max(len(names) / 20, 5)
+    keys = [g if g and sizes[g] <= largest else p.stem for g, p in zip(groups, paths, strict=True)]
+    return {name for name, key in zip(names, keys, strict=True) if is_in_share(key, fraction)}
+
+
+def is_in_share(key: str, fraction: float) -> bool:
+    """True for about this share of all keys, and always for the same ones."""
+    return zlib.crc32(key.encode(errors="surrogateescape")) % 1000 < round(fraction * 1000)

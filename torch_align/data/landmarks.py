@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from torch_align.augmentation import Augmentation, Example, cut_out
 from torch_align.data.faceset import FaceSet
 from torch_align.data.labels import LabelledFace, Split
 from torch_align.data.loading import EpochSampler, RandomDataset
-from torch_align.images import Picture
 from torch_align.schemes import Scheme
 
 # Faces that are not augmented are shrunk to this box size, above anything that a cascade reads.
@@ -79,6 +77,7 @@ class LandmarkDataModule(LightningDataModule):
         exclude: Folders or files to leave out.
         validation: The share of the training faces set aside, if the layout has no such part.
         scheme: What the points mean. By default the built-in scheme with their count.
+        detector: For boxes="detector", as `Aligner` takes it. By default the one that ships.
         augmentation: How training faces are varied; None leaves them as they are.
         copies: Augmented versions of each face in an epoch.
         batch_size: Pictures in a batch, copies included.
@@ -94,6 +93,7 @@ class LandmarkDataModule(LightningDataModule):
         exclude: list[str] | None = None,
         validation: float = 0.1,
         scheme: Scheme | str | None = None,
+        detector: Any = None,
         augmentation: Augmentation | None = Augmentation(),  # noqa: B008 (it is frozen)
         copies: int = 8,
         batch_size: int = 256,
@@ -102,7 +102,7 @@ class LandmarkDataModule(LightningDataModule):
         super().__init__()
         if copies < 1 or batch_size < 1:
             raise ValueError(f"copies ({copies}) and batch_size ({batch_size}) must be at least 1")
-        self.faces = FaceSet(root, boxes, train, test, exclude, validation, scheme)
+        self.faces = FaceSet(root, boxes, train, test, exclude, validation, scheme, detector)
         self.augmentation, self.copies = augmentation, copies if augmentation else 1
         self.batch_size, self.num_workers = batch_size, num_workers
 
@@ -115,9 +115,7 @@ class LandmarkDataModule(LightningDataModule):
         return DataLoader(
             LandmarkDataset(faces, self.scheme, self.augmentation, self.copies),
             batch_size=max(1, self.batch_size // self.copies),
-            sampler=EpochSampler(
-                len(faces), lambda: self.trainer.current_epoch if self.trainer else 0
-            ),
+            sampler=EpochSampler(len(faces), self),
             collate_fn=collate,
             num_workers=self.num_workers,
         )

@@ -1,8 +1,7 @@
 """Readers for the published layouts of landmark data sets."""
 
-import os
 from collections import Counter
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from torch_align.data.tables import (
     read_words,
     select_columns,
 )
+from torch_align.files import find_files
 from torch_align.images import IMAGE_SUFFIXES, Array
 from torch_align.schemes import FIVE, IBUG68, SCHEMES, Scheme
 
@@ -81,21 +81,19 @@ def read_pts(path: Path) -> Array:
 
 def _read_pts_folder(root: Path, scheme: Scheme | None) -> tuple[Scheme, list[LabelledFace]]:
     labelled: dict[Path, LabelledFace] = {}
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        files = [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
-        pictures: dict[str, list[Path]] = {}
-        for file in files:
-            if file.suffix.lower() in IMAGE_SUFFIXES:
-                pictures.setdefault(file.stem, []).append(file)
-        for label in (file for file in files if file.suffix.lower() == ".pts"):
-            beside = pictures.get(label.stem, [])
-            if len(beside) != 1:
-                raise LabelError(f"{label}: needs one picture of its name, but has {len(beside)}")
-            name = beside[0].relative_to(root)
-            is_test = TEST_FOLDERS.intersection(part.lower() for part in name.parts[:-1])
-            split: Split = "test" if is_test else "train"
-            labelled[label] = LabelledFace(root, name.as_posix(), read_pts(label), split)
+    files = list(find_files(root))
+    pictures: dict[Path, list[Path]] = {}
+    for file in files:
+        if file.suffix.lower() in IMAGE_SUFFIXES:
+            pictures.setdefault(file.with_suffix(""), []).append(file)
+    for label in (file for file in files if file.suffix.lower() == ".pts"):
+        beside = pictures.get(label.with_suffix(""), [])
+        if len(beside) != 1:
+            raise LabelError(f"{label}: needs one picture of its name, but has {len(beside)}")
+        name = beside[0].relative_to(root)
+        is_test = TEST_FOLDERS.intersection(part.lower() for part in name.parts[:-1])
+        split: Split = "test" if is_test else "train"
+        labelled[label] = LabelledFace(root, name.as_posix(), read_pts(label), split)
     if not labelled:
         layouts = ".pts files beside their pictures, MTFL's training.txt, or CelebA's landmark list"
         raise LabelError(f"{root}: no labels found; expected {layouts}")

@@ -1,11 +1,12 @@
 """Loaders whose randomness depends only on the seed, the epoch and the index."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from lightning import LightningDataModule
 from torch.utils.data import Dataset, Sampler
 
 from torch_align.threads import map_threads
@@ -27,14 +28,16 @@ class Draw(NamedTuple):
 class EpochSampler(Sampler[Draw]):
     """Every index once an epoch, shuffled. A resumed run draws what an unbroken one would."""
 
-    def __init__(self, length: int, epoch: Callable[[], int]) -> None:
-        self.length, self.epoch, self.seed = length, epoch, current_seed()
+    def __init__(self, length: int, data: LightningDataModule) -> None:
+        self.length, self.data, self.seed = length, data, current_seed()
+        self._passes = 0
 
     def __len__(self) -> int:
         return self.length
 
     def __iter__(self) -> Iterator[Draw]:
-        epoch = self.epoch()
+        epoch = self.data.trainer.current_epoch if self.data.trainer else self._passes
+        self._passes += 1
         order = np.random.default_rng([self.seed, epoch]).permutation(self.length)
         return (Draw(self.seed, epoch, int(index)) for index in order)
 

@@ -1,7 +1,7 @@
 """The cascade: fit the FPT, read features through it, regress a step, map it back, repeat."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -95,7 +95,7 @@ class Cascade(nn.Module):
         self.reference_size, self.margin = float(reference_size), float(margin)
         for stage in stages:
             stage.build(len(self.scheme), self.reference_size)
-        self.stages = nn.ModuleList(stages)
+        self.stages = cast(Sequence[Stage], nn.ModuleList(stages))
         steps = [stage.features.step / self.reference_size for stage in stages]
         self.coverage = Coverage(self.margin, min(steps), max(steps))
         self.register_buffer("reference", torch.zeros(len(self.scheme), 2))

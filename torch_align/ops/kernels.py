@@ -10,12 +10,12 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy import float32 as f32
 from numpy.typing import NDArray
 
 from torch_align.geometry import MIN_SPREAD
 
 Array = NDArray[Any]
+f32: Any = np.float32
 
 # Everything but the assumption that no value is NaN: the bounds on indices must hold for any input.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}

@@ -68,7 +68,7 @@ def build_pyramid(
     depth = 1 + math.ceil(math.log2(cover.coarsest / cover.finest))
     regions, rows, length = [], [], 0
     for index, (image, box) in enumerate(zip(images, boxes, strict=True)):
-        size = (image.width, image.height) if isinstance(image, Picture) else _size(image, index)
+        size = _size(image, index)
         check_box(box, *size, name=f"box {index}")
         (left, top, right, bottom), factor = _region(box, *size, cover, depth)
         regions.append((left, top, right, bottom))
@@ -101,7 +101,9 @@ def build_pyramid(
     return Pyramid(torch.from_numpy(out), torch.from_numpy(levels))
 
 
-def _size(image: Tensor, index: int) -> tuple[int, int]:
+def _size(image: Tensor | Picture, index: int) -> tuple[int, int]:
+    if isinstance(image, Picture):
+        return image.width, image.height
     if not isinstance(image, Tensor) or not image.is_floating_point():
         kind = getattr(image, "dtype", type(image).__name__)
         raise TypeError(f"image {index} must be a float tensor in [0, 1], not {kind}")

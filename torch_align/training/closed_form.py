@@ -31,9 +31,6 @@ class ClosedFormFit(LandmarkFit):
         ridge: The penalty on R beside the mean squared error: one value, or one a stage.
         starts: Jittered starting shapes for each training picture.
         jitter: How the starting shapes are moved.
-        shake: How the shapes are moved again before the stage being solved, as a share of
-            `jitter` for a stage with the first one's window, and in proportion for the others.
-            It makes up for the earlier stages doing better on training faces than on new ones.
         robustness: A sample's weight is its error to the power of minus this. At 0 the fit is
             plain least squares, which spends R on the few hopeless samples.
         normaliser: For the validation error; by default the scheme's first.
@@ -47,15 +44,15 @@ class ClosedFormFit(LandmarkFit):
         ridge: float | list[float] = 3e-3,
         starts: int = 2,
         jitter: Jitter = Jitter(),  # noqa: B008 (it is frozen)
-        shake: float = 0.0,
-        robustness: float = 1.0,
+        robustness: float | list[float] = 1.0,
         normaliser: str | None = None,
     ) -> None:
         super().__init__(cascade, normaliser)
         if starts < 1:
             raise ValueError(f"starts must be at least 1, not {starts}")
-        self.ridge = list(ridge) if isinstance(ridge, Sequence) else [ridge] * len(cascade.stages)
-        self.starts, self.jitter, self.shake, self.robustness = starts, jitter, shake, robustness
+        self.ridge = _per_stage(ridge, cascade, "ridge")
+        self.robustness = _per_stage(robustness, cascade, "robustness")
+        self.starts, self.jitter = starts, jitter
         self.automatic_optimization = False
         self.register_buffer("solved", torch.tensor(0))
 
@@ -93,7 +90,7 @@ class ClosedFormFit(LandmarkFit):
         parts = map_threads(observe, range(0, len(images), _CHUNK))
         features, steps = (torch.cat(part) for part in zip(*parts, strict=True))
         errors = steps.unflatten(1, (-1, 2)).norm(dim=2).nanmean(1) / self.cascade.reference_size
-        weights = (errors.nan_to_num() / _ORDINARY_ERROR).clamp_min(1) ** -self.robustness
+        weights = (errors.nan_to_num() / _ORDINARY_ERROR).clamp_min(1) ** -self.robustness[index]
         solver: Any = self.optimizers()
         solver.optimizer.add(stage.regressor, features, steps, weights)
         self.log(
@@ -118,9 +115,13 @@ class ClosedFormFit(LandmarkFit):
         pyramid = cascade.pyramid(batch.images, batch.boxes).repeat_faces(self.starts)
         start = cascade.start(batch.boxes).repeat_interleave(self.starts, 0)
         shapes = cascade.refine(pyramid, self.jitter(start, generator), index)[-1]
-        if index and self.shake:
-            share = self.shake * stage.features.window / cascade.stages[0].features.window
-            shapes = shapes.lerp(self.jitter(shapes, generator), share)
         targets = batch.points.repeat_interleave(self.starts, 0)
         features = stage.features(pyramid, shapes, cascade.reference)
         return features, Stage.ideal_step(shapes, targets, cascade.reference)
+
+
+def _per_stage(value: float | Sequence[float], cascade: Cascade, name: str) -> list[float]:
+    values = list(value) if isinstance(value, Sequence) else [value] * len(cascade.stages)
+    if len(values) != len(cascade.stages):
+        raise ValueError(f"{name} has {len(values)} values for {len(cascade.stages)} stages")
+    return values

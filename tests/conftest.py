@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import torch
+from matplotlib.cbook import get_sample_data
+from PIL import Image
+
+import torch_align
+from tests.helpers import REAL_DATA, write_cartoons
+
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def aligner():
+    return torch_align.load("face68_linear")
+
+
+@pytest.fixture(scope="session")
+def photo_path():
+    """A public-domain portrait."""
+    return get_sample_data("grace_hopper.jpg", asfileobj=False)
+
+
+@pytest.fixture(scope="session")
+def photo(photo_path):
+    return np.asarray(Image.open(photo_path))
+
+
+@pytest.fixture(scope="session")
+def photo_face(aligner, photo):
+    return aligner.predict(photo)
+
+
+@pytest.fixture(scope="session")
+def cartoons(tmp_path_factory):
+    root = tmp_path_factory.mktemp("cartoons")
+    write_cartoons(root / "trainset", 60)
+    write_cartoons(root / "testset", 12, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not REAL_DATA.is_dir():
+        pytest.skip("set TORCH_ALIGN_DATA to a folder of the real data sets")
+    return REAL_DATA

@@ -1,0 +1,153 @@
+import itertools
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from torch.func import functional_call
+
+from tests.helpers import random_cascade
+from torch_align import HOG, Cascade, Linear, Stage
+from torch_align.ops import Pyramid
+
+BOX = torch.tensor([[12.0, 10, 52, 54]])
+
+
+def smooth_image(channels, height, width):
+    coarse = torch.rand(1, channels, height // 5 + 2, width // 5 + 2)
+    return torch.nn.functional.interpolate(coarse, (height, width), mode="bicubic")[0].clamp(0, 1)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_kernels_equal_their_definitions(seed):
+    random = np.random.default_rng(seed)
+    cascade = random_cascade(
+        seed,
+        windows=random.uniform(40, 500, 2).tolist(),
+        rank=[None, 3][seed % 2],
+        cells=int(random.integers(1, 5)),
+        samples=int(random.integers(6, 15)),
+        orientations=int(random.integers(4, 11)),
+        points=[None, [4, 0], [2]][seed % 3],
+    )
+    sizes = np.exp(random.uniform(0.7, 6, (3, 2))).astype(int)
+    images = [smooth_image(3, *size) for size in sizes]
+    boxes = torch.tensor([[-2, -1, w * 0.9, h * 0.8] for h, w in sizes]).float()
+    pyramid, stage = cascade.pyramid(images, boxes), cascade.stages[0]
+    start = cascade.start(boxes) + torch.randn(3, 5, 2)
+    for module in (stage.features, stage):
+        defined = module(pyramid, start.clone().requires_grad_(), cascade.reference)
+        with torch.no_grad():
+            fast = module(pyramid, start, cascade.reference)
+        assert defined.requires_grad
+        torch.testing.assert_close(fast, defined, atol=2e-3, rtol=1e-4)
+
+
+def test_gradients_reach_the_image_the_start_and_r():
+    cascade = random_cascade(windows=(500, 200), cells=2, samples=5, orientations=4).double()
+    name = "stages.0.regressor.weight"
+    image = torch.rand(1, 3, 20, 22, dtype=torch.float64)
+    box = torch.tensor([[3.0, 2, 18, 17]], dtype=torch.float64)
+    # Off the pixel grid, where bilinear sampling has kinks.
+    start = cascade.start(box) + torch.rand(5, 2)
+    inputs = [image, start, cascade.get_parameter(name).detach().clone()]
+
+    def run(image, start, weight):
+        return functional_call(cascade, {name: weight}, (image, box), {"start": start})
+
+    inputs = [tensor.requires_grad_() for tensor in inputs]
+    assert torch.autograd.gradcheck(run, inputs, fast_mode=True)
+    assert all(grad.any() for grad in torch.autograd.grad(run(*inputs).sum(), inputs))
+
+
+def test_a_batch_of_different_sizes_equals_its_faces_one_by_one(device):
+    cascade = random_cascade().to(device)
+    images = [smooth_image(3, 64, 70).to(device), smooth_image(1, 700, 650).to(device)]
+    boxes = torch.cat((BOX, BOX * 11)).to(device)
+    together = cascade(images, boxes)
+    assert together.device.type == device
+    for index, image in enumerate(images):
+        torch.testing.assert_close(cascade(image[None], boxes[index])[0], together[index])
+
+
+def test_a_turned_picture_and_start_give_the_turned_result():
+    cascade, image = random_cascade(), smooth_image(1, 64, 64)
+
+    def turned(points):
+        return torch.stack((points[..., 1], 63 - points[..., 0]), -1)
+
+    start = cascade.start(BOX)
+    result = cascade([image.rot90(1, (1, 2))], start=turned(start))
+    torch.testing.assert_close(result, turned(cascade([image], start=start)), atol=0.01, rtol=0)
+
+
+def test_every_stage_gives_the_start_and_ends_with_the_result():
+    cascade, images = random_cascade(), smooth_image(3, 64, 64)[None]
+    shapes = cascade(images, BOX, every_stage=True)
+    assert shapes.shape == (4, 1, 5, 2)
+    assert shapes[0].equal(cascade.start(BOX))
+    assert shapes[-1].equal(cascade(images, BOX))
+
+
+@torch.no_grad()
+def test_kernels_see_every_change_to_the_weights():
+    cascade, images = random_cascade(), smooth_image(3, 64, 64)[None]
+    regressor = cascade.stages[-1].regressor
+    results = [cascade(images, BOX)]
+    regressor.weight.data.mul_(2)
+    results.append(cascade(images, BOX))
+    regressor.weight.data = regressor.weight.data * 2
+    results.append(cascade(images, BOX))
+    regressor.weight = torch.nn.Parameter(regressor.weight * 2)
+    results.append(cascade(images, BOX))
+    assert all(not a.equal(b) for a, b in itertools.pairwise(results))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -1e30, 0.0])
+def test_kernels_stay_in_bounds_from_any_start(value):
+    result = random_cascade()(torch.rand(1, 1, 64, 64), BOX, torch.full((1, 5, 2), value))
+    assert result.shape == (1, 5, 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((torch.rand(2, 3, 64, 64), BOX), "2 images but 1 boxes"),
+        ((torch.rand(1, 64, 64, 3), BOX), r"image 0 must be \(1 or 3, H, W\)"),
+        ((torch.zeros(1, 3, 64, 64, dtype=torch.uint8), BOX), "float tensor"),
+        ((torch.rand(1, 3, 64, 64), BOX, torch.rand(1, 4, 2)), r"must be \(1, 5, 2\)"),
+        ((torch.rand(1, 3, 64, 64),), "pass boxes"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        random_cascade()(*arguments)
+
+
+def test_a_stage_cannot_stand_twice():
+    with pytest.raises(ValueError, match="already in a cascade"):
+        Cascade("five", [Stage(HOG(100), Linear())] * 2)
+
+
+def test_a_stage_exports_to_onnx_with_its_choice_of_level(tmp_path):
+    cascade = random_cascade()
+
+    class FirstStage(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cascade = cascade
+
+        def forward(self, pixels, levels, shapes):
+            return cascade.stages[0](Pyramid(pixels, levels), shapes, cascade.reference)
+
+    module, pyramid = FirstStage().eval(), cascade.pyramid([smooth_image(1, 64, 64)], BOX)
+    start = cascade.start(BOX)
+    torch.onnx.export(
+        module, (*pyramid, start), tmp_path / "stage.onnx", dynamo=True, verbose=False
+    )
+    session = onnxruntime.InferenceSession(tmp_path / "stage.onnx")
+    for shapes in (start, (start - 32) / 3 + 32):
+        inputs = {"pixels": pyramid.pixels, "levels": pyramid.levels, "shapes": shapes}
+        exported = session.run(None, {name: value.numpy() for name, value in inputs.items()})[0]
+        np.testing.assert_allclose(exported, module(*pyramid, shapes).detach(), atol=1e-3)

@@ -1,0 +1,118 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from PIL import Image
+
+import torch_align
+from tests.helpers import REPOSITORY, pts_text
+from torch_align.cli import main
+
+
+def run(capsys, *arguments):
+    status = main([str(argument) for argument in arguments])
+    return status, *capsys.readouterr()
+
+
+def test_predict_prints_the_librarys_points(capsys, photo_path, photo_face):
+    status, out, _ = run(capsys, "predict", photo_path)
+    [record] = json.loads(out)
+    assert (status, record["width"], record["height"]) == (0, 512, 600)
+    np.testing.assert_allclose(
+        [face["points"] for face in record["faces"]], photo_face.points, atol=0.01
+    )
+    out = run(capsys, "predict", photo_path, "--box", 1, 2, 90, 95)[1]
+    assert json.loads(out)[0]["faces"][0]["box"] == [1, 2, 90, 95]
+
+
+def test_a_folder_is_finished_despite_a_bad_file(capsys, photo_path, tmp_path):
+    for name in ("a/x.jpg", "b/x.jpg", "b/x.JPEG"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(photo_path, tmp_path / name)
+    (tmp_path / "a" / "broken.jpg").write_text("not a picture")
+    (tmp_path / "notes.txt").write_text("not a picture either")
+    Image.new("RGB", (99, 99)).save(tmp_path / "blank.png")
+    for _ in range(2):  # The second run must not take the overlays for inputs.
+        options = ("--draw", tmp_path / "drawn", "--output", tmp_path / "out.json")
+        status, out, errors = run(capsys, "predict", tmp_path, *options)
+        assert (status, out) == (1, "")
+        assert "broken.jpg: cannot be read" in errors
+        assert "1 of 5" in errors
+    records = json.loads((tmp_path / "out.json").read_text())
+    assert [len(r["faces"]) if "faces" in r else None for r in records] == [0, None, 1, 1, 1]
+    assert len(list((tmp_path / "drawn").rglob("*.jpg"))) == 4
+    drawn = np.asarray(Image.open(tmp_path / "drawn" / "a" / "x.jpg.landmarks.jpg"), int)
+    assert (abs(drawn - np.asarray(Image.open(photo_path))).max(2) > 60).sum() > 500
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--model", "face86"], "shipped model"),
+        (["--device", "abacus"], "cannot use the device"),
+        (["--output", "photo.jpg"], "must be a .json file"),
+        (["--draw", "other.jpg"], "takes a folder"),
+        (["--box", 900, 0, 990, 90], "off the 512 x 600 picture"),
+    ],
+)
+def test_predict_refuses_bad_options(capsys, photo_path, options, message):
+    status, _, errors = run(capsys, "predict", photo_path, *options)
+    assert status == 1
+    assert message in errors
+
+
+def test_evaluate_gives_the_figures_of_known_offsets(capsys, aligner, photo, photo_face, tmp_path):
+    points, rows = photo_face.points[0], ["image,x0,y0,x1,y1"]
+    span = (points[36] - points[45]).norm()
+    for name, error in (("a", 2), ("b", 6), ("c", 10)):
+        Image.fromarray(photo).save(tmp_path / f"{name}.png")
+        (tmp_path / f"{name}.pts").write_text(
+            pts_text(points + torch.tensor([span * error / 100, 0]))
+        )
+        rows.append(",".join([f"{name}.png", *map(str, photo_face.boxes[0].tolist())]))
+    (tmp_path / "boxes.csv").write_text("\n".join(rows))
+
+    def figures(*options):
+        return json.loads(run(capsys, "evaluate", "face68_linear", tmp_path, *options)[1])
+
+    expected = {"faces": 3, "missed": 0, "nme": 6, "std": 4, "auc": 1 / 3, "failure_rate": 100 / 3}
+    assert {name: figures()[name] for name in expected} == pytest.approx(expected, abs=0.01)
+    assert figures("--normaliser", "inter-pupil")["nme"] > 7.5
+    Image.new("RGB", (512, 600)).save(tmp_path / "a.png")
+    found = figures("--boxes", "detector")
+    assert (found["missed"], found["nme"], found["failure_rate"]) == pytest.approx(
+        (1, 8, 66.67), abs=0.01
+    )
+    assert (
+        "inter-ocular, inter-pupil, box"
+        in run(capsys, "evaluate", "face68_linear", tmp_path, "--normaliser", "x")[2]
+    )
+
+
+def test_fit_saves_a_model_only_once_it_is_whole(capsys, cartoons, tmp_path):
+    model = tmp_path / "mine.safetensors"
+    arguments = ["fit", "--config", REPOSITORY / "configs" / "five_points.yaml", "--output", model]
+    arguments += ["--data.root", cartoons, "--trainer.default_root_dir", tmp_path, "--test", "true"]
+    status, _, errors = run(capsys, *arguments, "--trainer.max_epochs", 2)
+    assert (status, model.exists()) == (1, False)
+    assert "only 2 of" in errors
+
+    resume = [*arguments, "--ckpt_path", next(tmp_path.rglob("*.ckpt"))]
+    subprocess.run([sys.executable, REPOSITORY / "train.py", *map(str, resume)], check=True)
+    aligner = torch_align.load(model)
+    nme = torch_align.evaluate(aligner, cartoons)["nme"]
+    assert nme < 2.5
+    assert aligner.card.figures["test/nme"] == pytest.approx(nme, abs=0.1)
+    assert aligner.card.recipe["data"]["init_args"]["root"] == cartoons.name
+
+
+@pytest.mark.parametrize("path", sorted(REPOSITORY.glob("configs/*.yaml")), ids=lambda p: p.stem)
+def test_every_config_parses(capsys, path):
+    with pytest.raises(SystemExit, match="0"):
+        main(["fit", "--config", str(path), "--print_config"])
+    assert yaml.safe_load(capsys.readouterr().out)["model"]["class_path"].endswith("Fit")

@@ -1,0 +1,87 @@
+import lightning
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import TensorBoardLogger
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import torch_align
+from tests.helpers import quiet_trainer, small_cascade
+from torch_align import HOG, Aligner, Cascade, ClosedFormFit, LandmarkDataModule, Linear, Stage
+
+
+def fit(root, seed=0, checkpoint=None, workers=0, **trainer):
+    lightning.seed_everything(seed, verbose=False)
+    module = ClosedFormFit(small_cascade())
+    data = LandmarkDataModule(root, copies=2, batch_size=32, num_workers=workers)
+    quiet_trainer(**trainer).fit(module, data, ckpt_path=checkpoint)
+    return module
+
+
+def weights(module):
+    return torch.cat([tensor.flatten() for tensor in module.cascade.state_dict().values()])
+
+
+@pytest.fixture(scope="module")
+def unbroken(cartoons):
+    return fit(cartoons)
+
+
+def test_the_default_trainer_learns_and_reports_to_tensorboard(cartoons, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lightning.seed_everything(0)
+    cascade = small_cascade()
+    trainer = lightning.Trainer(devices=1)
+    trainer.fit(ClosedFormFit(cascade), LandmarkDataModule(cartoons))
+    assert trainer.global_step == len(cascade.stages)
+    assert len(list(tmp_path.rglob("*.ckpt"))) == 1
+    assert torch_align.evaluate(Aligner(cascade), cartoons)["nme"] < 2.5
+
+    assert isinstance(trainer.logger, TensorBoardLogger)
+    events = EventAccumulator(trainer.logger.log_dir).Reload()
+    errors = [event.value for event in events.Scalars("validation/nme")]
+    assert len(errors) == 3
+    assert errors[-1] < errors[0]
+    pictures = ("error_by_stage", "cumulative_error", "typical_faces", "worst_faces")
+    assert set(events.Tags()["images"]) == {f"validation/{name}" for name in pictures}
+
+
+def test_the_seed_decides_the_model_whatever_the_workers(cartoons, unbroken):
+    torch.testing.assert_close(weights(fit(cartoons, workers=1)), weights(unbroken))
+    assert not weights(fit(cartoons, seed=1)).allclose(weights(unbroken))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_killed_run_resumes_to_the_same_model(cartoons, unbroken, tmp_path, workers):
+    class Kill(lightning.Callback):
+        def on_train_batch_end(self, trainer, module, outputs, batch, index):
+            if (trainer.current_epoch, index) == (1, 1):
+                raise MemoryError
+
+    with pytest.raises(MemoryError):
+        fit(cartoons, callbacks=[Kill(), ModelCheckpoint(tmp_path)], enable_checkpointing=True)
+    resumed = fit(cartoons, checkpoint=next(tmp_path.glob("*.ckpt")), workers=workers)
+    torch.testing.assert_close(weights(resumed), weights(unbroken))
+
+
+def test_resuming_a_finished_run_changes_nothing(cartoons, unbroken, tmp_path):
+    fit(cartoons, callbacks=[ModelCheckpoint(tmp_path)], enable_checkpointing=True)
+    assert weights(fit(cartoons, checkpoint=next(tmp_path.glob("*.ckpt")))).equal(weights(unbroken))
+
+
+def test_every_stage_is_solved_when_batches_are_limited(cartoons):
+    module = fit(cartoons, limit_train_batches=2)
+    assert all(stage.regressor.weight.any() for stage in module.cascade.stages)
+
+
+def test_a_users_own_loader_trains_on_any_device(cartoons, device):
+    batches = [tuple(batch) for batch in LandmarkDataModule(cartoons, copies=2).train_dataloader()]
+    cascade, loader = small_cascade(), torch.utils.data.DataLoader(batches, batch_size=None)
+    quiet_trainer(accelerator=device, devices=1).fit(ClosedFormFit(cascade), loader)
+    assert torch_align.evaluate(Aligner(cascade), cartoons)["nme"] < 5
+
+
+def test_data_of_another_scheme_is_refused(cartoons):
+    module = ClosedFormFit(Cascade("ibug68", [Stage(HOG(100), Linear())]))
+    with pytest.raises(ValueError, match=r"5 points a face, but .* has 68"):
+        quiet_trainer().fit(module, LandmarkDataModule(cartoons))

@@ -1,0 +1,173 @@
+"""A detector and a landmarker as one module."""
+
+import os
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torch_align.boxes import FOREHEAD, BoxesLike, box_array, check_box
+from torch_align.detectors import DetectorLike, as_detector, load_detector
+from torch_align.faces import Faces
+from torch_align.images import Channels, ImageLike, Picture
+from torch_align.model_file import WEIGHTS, ModelCard, ModelFileError, read_model, write_model
+from torch_align.models import Cascade
+from torch_align.models.cascade import Images
+from torch_align.models.detector import DEFAULT_MIN_FACE, Detections, FaceDetector
+from torch_align.names import DEFAULT_MODEL, MODEL_NAMES
+from torch_align.schemes import Scheme
+from torch_align.threads import map_threads
+
+# Below this the detector enlarges the picture more than twice over, and finds little for it.
+LEAST_MIN_FACE = 12
+# Faces in one pass of the landmarker. It bounds the memory, and shares the faces among threads.
+_CHUNK = 8
+# A box starts at the brows, and a face of just `min_face` may be boxed a fifth too small.
+_LEAST_BOX = (1 - FOREHEAD) * 0.8
+
+
+class Landmarker(Protocol):
+    scheme: Scheme
+
+    def __call__(self, images: Images, boxes: Tensor) -> Tensor:
+        """B images and (B, 4) boxes to (B, L, 2) points."""
+
+
+class Aligner(nn.Module):
+    """Finds faces and their landmarks.
+
+    Args:
+        landmarker: Such as a trained `Cascade`.
+        detector: By default the one that ships. Otherwise a `Detector`, a detector's file, or a
+            function from an RGB array to (N, 4) boxes or to a tuple of boxes and scores.
+        card: What `save` records of the model.
+    """
+
+    def __init__(
+        self,
+        landmarker: Landmarker,
+        detector: DetectorLike | None = None,
+        card: ModelCard | None = None,
+    ) -> None:
+        super().__init__()
+        if isinstance(landmarker, Cascade) and not landmarker.reference.any():
+            raise ValueError("the cascade has no reference face: train it first")
+        self.landmarker, self.detector = landmarker, as_detector(detector)
+        self.card = card or ModelCard()
+
+    @property
+    def scheme(self) -> Scheme:
+        return self.landmarker.scheme
+
+    def forward(self, images: Images, boxes: Tensor) -> Tensor:
+        """(B, C, H, W) images in [0, 1] and (B, 4) boxes to (B, L, 2) points, with gradients."""
+        return self.landmarker(images, boxes)
+
+    def detect(
+        self,
+        image: ImageLike,
+        *,
+        channels: Channels = "rgb",
+        min_face: float = DEFAULT_MIN_FACE,
+        max_faces: int | None = None,
+    ) -> Detections:
+        """The boxes and scores alone, on the CPU. The arguments are `predict`'s."""
+        check_limits(min_face, max_faces)
+        boxes, scores = self.detector.find_faces(Picture.of(image, channels), min_face)
+        large = (boxes[:, 2:] - boxes[:, :2]).amax(1) >= _LEAST_BOX * min_face
+        return Detections(boxes[large][:max_faces], scores[large][:max_faces])
+
+    def predict(
+        self,
+        image: ImageLike,
+        boxes: BoxesLike | None = None,
+        *,
+        channels: Channels = "rgb",
+        min_face: float = DEFAULT_MIN_FACE,
+        max_faces: int | None = None,
+    ) -> Faces:
+        """The faces of one picture, without gradients, on the model's device.
+
+        Args:
+            image: A path, a PIL image, an RGB or grey array, or a CHW tensor. Floats are in
+                [0, 1]. A file's or PIL image's EXIF rotation is applied first.
+            boxes: (N, 4) x0, y0, x1, y1, or one box. The result has one face a box, in order.
+                Without boxes the detector finds the faces, and they come best first.
+            channels: "bgr" for OpenCV's arrays.
+            min_face: The height in pixels, hairline to chin, of the smallest face to detect.
+                Somewhat smaller ones may be found too. Detection is faster when it is larger.
+            max_faces: Keep only this many of the best detections.
+        """
+        picture = Picture.of(image, channels)
+        if boxes is None:
+            found = self.detect(picture, min_face=min_face, max_faces=max_faces)
+            array, scores = found.boxes.numpy(), found.scores.numpy()
+        else:
+            array = box_array(boxes)
+            scores = np.ones(len(array), np.float32)
+            for index, box in enumerate(array.tolist()):
+                check_box(box, picture.width, picture.height, f"box {index}")
+
+        landmarker = self.landmarker
+        chunks = [array[first : first + _CHUNK] for first in range(0, len(array) or 1, _CHUNK)]
+        parts = map_threads(
+            lambda chunk: landmarker([picture] * len(chunk), torch.from_numpy(chunk)), chunks
+        )
+        points = (parts[0] if len(parts) == 1 else torch.cat(parts)).float()
+        xy = points.numpy(force=True)
+        inside = (xy >= -0.5) & (xy <= (picture.width - 0.5, picture.height - 0.5))
+        rest = (array, scores, inside[..., 0] & inside[..., 1])
+        return Faces(points, *(torch.from_numpy(part).to(points.device) for part in rest))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that `load` opens, atomically.
+
+        A `FaceDetector` of your own is saved with it. A function or YuNet is not: pass it to
+        `load` again.
+        """
+        parts: dict[str, Any] = {"landmarker": self.landmarker}
+        if isinstance(self.detector, FaceDetector) and not _is_shipped(self.detector):
+            parts["detector"] = self.detector
+        write_model(path, parts, self.card)
+
+
+def check_limits(min_face: float, max_faces: int | None) -> None:
+    if not LEAST_MIN_FACE <= min_face < float("inf"):
+        raise ValueError(f"min_face must be at least {LEAST_MIN_FACE} pixels, not {min_face}")
+    if max_faces is not None and max_faces < 0:
+        raise ValueError(f"max_faces must not be negative, but is {max_faces}")
+
+
+def _is_shipped(detector: FaceDetector) -> bool:
+    ours, theirs = load_detector().state_dict(), detector.state_dict()
+    return ours.keys() == theirs.keys() and all(ours[k].equal(theirs[k].to(ours[k])) for k in ours)
+
+
+def load(
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    *,
+    device: str | torch.device = "cpu",
+    detector: DetectorLike | None = None,
+) -> Aligner:
+    """Open a shipped model by name, or a model file. Nothing is downloaded.
+
+    Args:
+        model: One of `MODEL_NAMES`, or a path.
+        device: Where the model runs, and where its results are.
+        detector: Replaces the file's detector, or the one that ships; see `Aligner`.
+
+    >>> faces = load("face68_linear").predict(np.zeros((120, 160, 3), np.uint8))
+    >>> faces.points.shape
+    torch.Size([0, 68, 2])
+    """
+    path = WEIGHTS / f"{model}.safetensors" if model in MODEL_NAMES else Path(model).expanduser()
+    if not path.is_file():
+        names = ", ".join(MODEL_NAMES)
+        raise FileNotFoundError(f"{model}: is neither a model file nor a shipped model ({names})")
+    parts, card = read_model(path)
+    if not isinstance(parts.get("landmarker"), Cascade):
+        raise ModelFileError(f"{path}: holds no landmark model; a detector goes in `detector=`")
+    chosen = parts.get("detector") if detector is None else detector
+    return Aligner(parts["landmarker"], chosen, card).to(device).eval()

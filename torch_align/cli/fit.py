@@ -1,0 +1,97 @@
+"""`torch-align fit`: LightningCLI, and a model file at the end."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from torch_align.model_file import ModelCard, write_model
+from torch_align.training import ClosedFormFit, DetectorFit
+
+_TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 1}
+
+
+class FitCLI(LightningCLI):
+    """Trains what a config names, then saves it with its recipe and figures."""
+
+    @staticmethod
+    def subcommands() -> dict[str, set[str]]:
+        return {"fit": LightningCLI.subcommands()["fit"]}
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add = parser.add_argument
+        add(
+            "--output",
+            type=str | None,
+            help="The model file. Default: model.safetensors in the log.",
+        )
+        add("--description", type=str, default="", help="For the model's card.")
+        add("--licence", type=str, default="", help="For the model's card.")
+        add(
+            "--test", type=bool, default=False, help="At the end, score the test part for the card."
+        )
+
+    def before_fit(self) -> None:
+        output = self.config["fit"]["output"]
+        # Checked now, not after the training that it would waste.
+        if output and Path(output).suffix != ".safetensors":
+            raise ValueError(f"--output must be a .safetensors file, not {output}")
+
+    def after_fit(self) -> None:
+        settings, module = self.config["fit"], self.model
+        if isinstance(module, ClosedFormFit) and not module.finished:
+            raise ValueError(
+                f"no model was saved: only {int(module.solved)} of {len(module.cascade.stages)} "
+                "stages are solved; resume with --ckpt_path and one epoch a stage"
+            )
+        path = settings["output"] or Path(self.trainer.log_dir or ".", "model.safetensors")
+        metrics = self.trainer.callback_metrics
+        figures = {name: metrics[name].item() for name in metrics if name.startswith("validation/")}
+        card = ModelCard(settings["description"], settings["licence"], self._recipe(), figures)
+        parts: dict[str, Any] = (
+            {"detector": module.detector.fused()}
+            if isinstance(module, DetectorFit)
+            else {"landmarker": module.cascade}
+        )
+        write_model(path, parts, card)
+        if settings["test"]:
+            for results in self.trainer.test(module, datamodule=self.datamodule):
+                card.figures.update(results)
+            write_model(path, parts, card)
+        print(f"Saved {path}")
+
+    def _recipe(self) -> dict[str, Any]:
+        dumped = yaml.safe_load(self._parser("fit").dump(self.config["fit"], skip_none=False))
+        recipe = {key: dumped[key] for key in ("seed_everything", "model", "data")}
+        recipe["trainer"] = {key: dumped["trainer"][key] for key in ("max_epochs", "precision")}
+        return _without_folders(recipe)
+
+
+def _without_folders(value: Any) -> Any:
+    """Model files are passed around: they should not tell where their maker keeps things."""
+    if isinstance(value, dict):
+        return {key: _without_folders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_folders(item) for item in value]
+    return Path(value).name if isinstance(value, str) and os.path.isabs(value) else value  # noqa: PTH117
+
+
+def run(arguments: list[str]) -> int:
+    # LightningCLI warns when it is given arguments and the process has some too.
+    program, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        FitCLI(
+            args=arguments,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            seed_everything_default=0,
+            trainer_defaults=_TRAINER_DEFAULTS,
+            auto_configure_optimizers=False,
+            parser_kwargs={"prog": "torch-align"},
+        )
+    finally:
+        sys.argv = program
+    return 0

@@ -1,0 +1,104 @@
+"""Pictures with face boxes, for training and scoring a detector."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from torch_align.boxes import FOREHEAD
+from torch_align.data.boxes import read_box_table
+from torch_align.data.faceset import FaceSet
+from torch_align.data.labels import Split, is_in_share, picture_name
+from torch_align.data.tables import LabelError, read_words
+from torch_align.images import Array
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A picture and its faces.
+
+    Attributes:
+        boxes: (N, 4) as the data set gives them.
+        forehead: The share of each box's height to cut off, for one from brows to chin.
+        others: (M, 4) places that may hold unlabelled faces, or None if any place may.
+    """
+
+    path: Path
+    boxes: Array
+    forehead: float
+    others: Array | None
+
+    @property
+    def trimmed_boxes(self) -> Array:
+        boxes = self.boxes.copy()
+        boxes[:, 1] += self.forehead * (boxes[:, 3] - boxes[:, 1])
+        return boxes
+
+
+@dataclass(frozen=True)
+class Source:
+    """One data set of a detector's training.
+
+    Attributes:
+        root: Scenes with every face labelled (`train/label.txt` beside `train/images`, and
+            likewise `test`), or any landmark data set, whose points give the boxes.
+        faces: Its weight when a face to show is drawn.
+        background: Its weight when a random place is drawn.
+        other_faces: For a landmark data set, a CSV file of boxes round its unlabelled faces.
+            Without one, nothing outside the labelled face is used as background.
+        exclude: Folders or files of a landmark data set to leave out.
+    """
+
+    root: str
+    faces: float = 1.0
+    background: float = 1.0
+    other_faces: str | None = None
+    exclude: list[str] = field(default_factory=list)
+
+    @property
+    def labels_every_face(self) -> bool:
+        return any(Path(self.root, part, "label.txt").is_file() for part in ("train", "test"))
+
+    def scenes(self, split: Split, validation: float = 0.1) -> list[Scene]:
+        if self.labels_every_face:
+            folder = Path(self.root, "test" if split == "test" else "train")
+            return [
+                Scene(folder / "images" / name, boxes, FOREHEAD, _stack([]))
+                for name, boxes in read_scene_labels(folder / "label.txt")
+                if split == "test" or is_in_share(Path(name).stem, validation) == (split != "train")
+            ]
+        others = read_box_table(Path(self.other_faces)) if self.other_faces else None
+        faces = FaceSet(self.root, "points", exclude=self.exclude, validation=validation)
+        return [
+            Scene(
+                face.path,
+                _stack([face.box]),
+                0,
+                None if others is None else _stack(others.get(face.name, [])),
+            )
+            for face in faces.split(split)
+        ]
+
+
+def read_scene_labels(path: Path) -> Iterator[tuple[str, Array]]:
+    """Each picture's name and boxes, from lines of "# name" and then "x y w h ..." a face."""
+    pictures: list[tuple[str, list[list[float]]]] = []
+    for row in read_words(path):
+        if row.fields[0].startswith("#"):
+            pictures.append((picture_name(" ".join(row.fields)[1:].strip()), []))
+            continue
+        if not pictures or len(row.fields) < 4:
+            raise row.error("expected '# picture.jpg', then a line of 'x y w h' for each face")
+        x, y, width, height = row.numbers(0, 4)
+        if not (width >= 0 and height >= 0 and np.isfinite(x + y)):
+            raise row.error("the box is NaN, or has a negative side")
+        if width and height:  # WIDER FACE itself has a few empty boxes.
+            pictures[-1][1].append([x, y, x + width, y + height])
+    if not pictures:
+        raise LabelError(f"{path}: lists no pictures")
+    return ((name, _stack(boxes)) for name, boxes in pictures)
+
+
+def _stack(boxes: list) -> Array:
+    return np.array(boxes, np.float32).reshape(-1, 4)

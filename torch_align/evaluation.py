@@ -1,0 +1,93 @@
+"""Scoring a model on labelled faces, through `predict`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from torch_align.aligner import Aligner
+from torch_align.data.boxes import best_match
+from torch_align.data.faceset import FaceSet
+from torch_align.data.labels import LabelledFace, Split
+from torch_align.data.tables import LabelError
+from torch_align.metrics import failure_threshold, normalised_errors, summarise
+from torch_align.schemes import SCHEMES
+
+_MOST_FOLDERS = 12
+
+
+def evaluate(
+    aligner: Aligner,
+    data: str | os.PathLike[str],
+    *,
+    split: Split | Literal["all"] | None = None,
+    subset: Sequence[str] | None = None,
+    boxes: str | None = None,
+    normaliser: str | None = None,
+    failure: float | None = None,
+) -> dict[str, Any]:
+    """The fields of `ErrorSummary`, overall and by folder, with the settings that gave them.
+
+    Args:
+        aligner: The model. It may have more points than the labels, as 68 have the usual 5.
+        data: A folder in a layout that `LandmarkDataModule` reads.
+        split: By default "test", or "all" if the data has no test part.
+        subset: Only the faces in these folders of `data`.
+        boxes: As for `LandmarkDataModule`. With "detector", a face is scored from the best
+            detection that covers it, and fails if there is none.
+        normaliser: One of the labels' scheme's, or "box". By default the scheme's first.
+        failure: The error above which a face fails: by default 8, or 10 for "inter-pupil".
+    """
+    if failure is not None and not failure > 0:
+        raise ValueError(f"failure must be a positive error, not {failure}")
+    detecting = boxes == "detector"
+    own_scheme = None if aligner.scheme in SCHEMES.values() else aligner.scheme
+    labelled = FaceSet(data, "points" if detecting else boxes, scheme=own_scheme, only=subset)
+    split = split or ("test" if labelled.split("test") else "all")
+    parts: tuple[Split, ...] = ("train", "validation", "test")
+    faces = (
+        [f for p in parts for f in labelled.split(p)]
+        if split == "all"
+        else labelled.required(split)
+    )
+
+    scheme = labelled.scheme
+    normaliser = normaliser or scheme.default_normaliser
+    failure = failure or failure_threshold(normaliser)
+    labels = torch.from_numpy(np.stack([face.points for face in faces]))
+    face_boxes = torch.from_numpy(np.array([face.box for face in faces]))
+    lengths = scheme.normaliser(normaliser, labels, face_boxes)
+    if not (lengths > 0).all():
+        path = faces[int((lengths > 0).int().argmin())].path
+        raise LabelError(
+            f"{path}: its labels give no {normaliser} distance; use the normaliser 'box'"
+        )
+
+    errors = torch.full((len(faces),), torch.inf)
+    for index, face in enumerate(tqdm(faces, unit="face", leave=False, disable=None)):
+        if (points := _predict(aligner, face, detecting)) is not None:
+            points = aligner.scheme.convert(points.cpu(), scheme)
+            errors[index] = normalised_errors(
+                points, labels[index], face_boxes[index], scheme, normaliser
+            )
+
+    settings = {"split": split, "boxes": boxes or labelled.boxes, "normaliser": normaliser}
+    report = {**settings, "failure": failure, **summarise(errors, failure)._asdict()}
+    folders = np.array([str(PurePosixPath(face.name).parent) for face in faces])
+    if 1 < len(names := sorted(set(folders.tolist()))) <= _MOST_FOLDERS:
+        report["folders"] = {n: summarise(errors[folders == n], failure)._asdict() for n in names}
+    return report
+
+
+def _predict(aligner: Aligner, face: LabelledFace, detecting: bool) -> Tensor | None:
+    picture, box = face.load()
+    if not detecting:
+        return aligner.predict(picture, box).points[0]
+    found = aligner.predict(picture)
+    index = best_match(found.boxes, box)
+    return None if index is None else found.points[index]

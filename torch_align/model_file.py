@@ -1,0 +1,134 @@
+"""The model file: safetensors, with the architecture and the card as JSON in its metadata.
+
+Loading builds only the classes in `_CLASSES`, so a file cannot run code.
+"""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from torch_align.files import write_atomically
+from torch_align.models import HOG, Cascade, FaceDetector, Linear, Stage
+from torch_align.schemes import Scheme
+
+FORMAT_VERSION = 1
+WEIGHTS = Path(__file__).parent / "weights"
+
+_KEY = "torch_align"
+_CLASSES: dict[str, Any] = {
+    c.__name__: c for c in (Cascade, Stage, HOG, Linear, FaceDetector, Scheme)
+}
+
+
+class ModelFileError(ValueError):
+    """A file is not a model that this version can open."""
+
+
+@dataclass
+class ModelCard:
+    """What a model file says of itself.
+
+    Attributes:
+        description: What it is, and whose data it was trained on.
+        licence: The terms of use of the weights.
+        recipe: The configuration that trained it.
+        figures: What it scored when it was trained.
+    """
+
+    description: str = ""
+    licence: str = ""
+    recipe: dict[str, Any] = field(default_factory=dict)
+    figures: dict[str, Any] = field(default_factory=dict)
+
+
+def write_model(path: str | os.PathLike[str], parts: dict[str, nn.Module], card: ModelCard) -> None:
+    """Save named modules and their card, atomically."""
+    state = nn.ModuleDict(parts).state_dict()
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state.items()}
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all():
+            raise ValueError(f"{path}: not saved, because {name} has NaN or infinite values")
+    header = {
+        "format": FORMAT_VERSION,
+        "parts": {name: _describe(part) for name, part in parts.items()},
+        "card": asdict(card),
+        "sha256": _digest(tensors),
+    }
+    write_atomically(path, safetensors.torch.save(tensors, {_KEY: json.dumps(header)}))
+
+
+def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]:
+    """The named modules of a file, in float32 on the CPU and in evaluation mode, and its card."""
+    try:
+        with safetensors.safe_open(os.fspath(path), "pt") as file:
+            header = json.loads((file.metadata() or {}).get(_KEY, "null"))
+            if header is None:
+                raise ValueError("its metadata names no architecture")
+            if header["format"] > FORMAT_VERSION:
+                raise ValueError(f"its format, {header['format']}, needs a newer torch_align")
+            # Copied, so that the model outlives a change to the file.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        if header["sha256"] != _digest(tensors):
+            raise ValueError("its weights are damaged")
+        return dict(_assemble(header["parts"], tensors).items()), ModelCard(**header["card"])
+    except (
+        safetensors.SafetensorError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+    ) as error:
+        raise ModelFileError(f"{path}: cannot be opened as a torch_align model: {error}") from error
+
+
+def _assemble(descriptions: dict[str, Any], tensors: dict[str, Tensor]) -> nn.ModuleDict:
+    def build() -> nn.ModuleDict:
+        return nn.ModuleDict({name: _build(part) for name, part in descriptions.items()})
+
+    # Without memory first: a small file must not be able to claim huge layers.
+    with torch.device("meta"):
+        shapes = {name: tensor.shape for name, tensor in build().state_dict().items()}
+    if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
+        raise ValueError("its weights do not fit its architecture")
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        parts = build()
+    parts.load_state_dict(tensors)
+    return parts.float().eval()
+
+
+def _digest(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _describe(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_describe(item) for item in value]
+    if not isinstance(value, nn.Module | Scheme):
+        return value
+    name = type(value).__name__
+    if _CLASSES.get(name) is not type(value):
+        raise TypeError(f"a model file cannot hold a {name}: save its state_dict yourself")
+    arguments = asdict(value) if isinstance(value, Scheme) else value.config()  # type: ignore[operator]
+    return {"class": name, "arguments": {key: _describe(item) for key, item in arguments.items()}}
+
+
+def _build(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_build(item) for item in value]
+    if not (isinstance(value, dict) and isinstance(value.get("class"), str)):
+        return value
+    if value["class"] not in _CLASSES:
+        raise ValueError(f"this version has no {value['class']!r}")
+    return _CLASSES[value["class"]](**{k: _build(item) for k, item in value["arguments"].items()})

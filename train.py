@@ -1,0 +1,8 @@
+"""`python train.py fit --config configs/NAME.yaml`: the same as `torch-align fit`."""
+
+import sys
+
+from torch_align.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())
