@@ -10,7 +10,7 @@ model:
   init_args:
     detector:
       class_path: torch_align.FaceDetector
-      init_args: {widths: [16, 32, 64], depth: 5}
+      init_args: {widths: [16, 32, 48], depth: 5}
 data:
   class_path: torch_align.DetectionDataModule
   init_args:
@@ -29,7 +29,7 @@ data:
       - {root: data/cfp, faces: 1.4, background: 0.2, other_faces: runs/other_faces/cfp.csv}
       - {root: data/mtfl, faces: 3.6, background: 1.0, other_faces: runs/other_faces/mtfl.csv}
 trainer:
-  max_epochs: 20
+  max_epochs: 30
   # For processors without bfloat16, 32-true is faster.
   precision: bf16-mixed
   default_root_dir: runs/detector

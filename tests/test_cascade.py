@@ -35,10 +35,13 @@ def test_kernels_equal_their_definitions(seed):
     boxes = torch.tensor([[-2, -1, w * 0.9, h * 0.8] for h, w in sizes]).float()
     pyramid, stage = cascade.pyramid(images, boxes), cascade.stages[0]
     start = cascade.start(boxes) + torch.randn(3, 5, 2)
-    for module in (stage.features, stage):
-        defined = module(pyramid, start.clone().requires_grad_(), cascade.reference)
+    for run in (
+        lambda shapes: stage.features(pyramid, shapes, cascade.reference),
+        lambda shapes: cascade.refine(pyramid, shapes, stages=1)[-1],
+    ):
+        defined = run(start.clone().requires_grad_())
         with torch.no_grad():
-            fast = module(pyramid, start, cascade.reference)
+            fast = run(start)
         assert defined.requires_grad
         torch.testing.assert_close(fast, defined, atol=2e-3, rtol=1e-4)
 
@@ -151,3 +154,19 @@ def test_a_stage_exports_to_onnx_with_its_choice_of_level(tmp_path):
         inputs = {"pixels": pyramid.pixels, "levels": pyramid.levels, "shapes": shapes}
         exported = session.run(None, {name: value.numpy() for name, value in inputs.items()})[0]
         np.testing.assert_allclose(exported, module(*pyramid, shapes).detach(), atol=1e-3)
+
+
+@torch.no_grad()
+def test_hooks_and_subclasses_are_not_skipped_by_the_kernels():
+    class Still(Linear):
+        def forward(self, features):
+            return 0 * super().forward(features)
+
+    cascade, images = random_cascade(windows=[300]), smooth_image(3, 64, 64)[None]
+    moved, start = cascade(images, BOX), cascade.start(BOX)
+    hook = cascade.stages[0].regressor.register_forward_hook(lambda *call: 0 * call[-1])
+    assert cascade(images, BOX).equal(start)
+    hook.remove()
+    assert cascade(images, BOX).equal(moved)
+    cascade.stages[0].regressor.__class__ = Still
+    assert cascade(images, BOX).equal(start)

@@ -18,20 +18,19 @@ from torch_align.models.cascade import Images
 from torch_align.models.detector import DEFAULT_MIN_FACE, Detections, FaceDetector
 from torch_align.names import DEFAULT_MODEL, MODEL_NAMES
 from torch_align.schemes import Scheme
-from torch_align.threads import map_threads
 
 # Below this the detector enlarges the picture more than twice over, and finds little for it.
 LEAST_MIN_FACE = 12
-# Faces in one pass of the landmarker. It bounds the memory, and shares the faces among threads.
-_CHUNK = 8
-# A box starts at the brows, and a face of just `min_face` may be boxed a fifth too small.
-_LEAST_BOX = (1 - FOREHEAD) * 0.8
+# Faces in one pass of the landmarker, which bounds the memory.
+_BATCH = 256
+# A face of just `min_face` may be boxed this many pixels too small.
+_BOX_SLACK = 6
 
 
 class Landmarker(Protocol):
     scheme: Scheme
 
-    def __call__(self, images: Images, boxes: Tensor) -> Tensor:
+    def __call__(self, images: Images, boxes: BoxesLike) -> Tensor:
         """B images and (B, 4) boxes to (B, L, 2) points."""
 
 
@@ -61,7 +60,7 @@ class Aligner(nn.Module):
     def scheme(self) -> Scheme:
         return self.landmarker.scheme
 
-    def forward(self, images: Images, boxes: Tensor) -> Tensor:
+    def forward(self, images: Images, boxes: BoxesLike) -> Tensor:
         """(B, C, H, W) images in [0, 1] and (B, 4) boxes to (B, L, 2) points, with gradients."""
         return self.landmarker(images, boxes)
 
@@ -76,7 +75,7 @@ class Aligner(nn.Module):
         """The boxes and scores alone, on the CPU. The arguments are `predict`'s."""
         check_limits(min_face, max_faces)
         boxes, scores = self.detector.find_faces(Picture.of(image, channels), min_face)
-        large = (boxes[:, 2:] - boxes[:, :2]).amax(1) >= _LEAST_BOX * min_face
+        large = (boxes[:, 2:] - boxes[:, :2]).amax(1) >= (1 - FOREHEAD) * min_face - _BOX_SLACK
         return Detections(boxes[large][:max_faces], scores[large][:max_faces])
 
     def predict(
@@ -110,16 +109,22 @@ class Aligner(nn.Module):
             for index, box in enumerate(array.tolist()):
                 check_box(box, picture.width, picture.height, f"box {index}")
 
-        landmarker = self.landmarker
-        chunks = [array[first : first + _CHUNK] for first in range(0, len(array) or 1, _CHUNK)]
-        parts = map_threads(
-            lambda chunk: landmarker([picture] * len(chunk), torch.from_numpy(chunk)), chunks
-        )
-        points = (parts[0] if len(parts) == 1 else torch.cat(parts)).float()
+        parts = []
+        with torch.no_grad():
+            for first in range(0, len(array) or 1, _BATCH):
+                batch = array[first : first + _BATCH]
+                parts.append(self.landmarker([picture] * len(batch), batch))
+        points = parts[0] if len(parts) == 1 else torch.cat(parts)
+        # In NumPy, whose calls cost a fraction of PyTorch's.
         xy = points.numpy(force=True)
-        inside = (xy >= -0.5) & (xy <= (picture.width - 0.5, picture.height - 0.5))
-        rest = (array, scores, inside[..., 0] & inside[..., 1])
-        return Faces(points, *(torch.from_numpy(part).to(points.device) for part in rest))
+        x, y = xy[..., 0], xy[..., 1]
+        inside = (
+            (np.minimum(x, y) >= -0.5) & (x <= picture.width - 0.5) & (y <= picture.height - 0.5)
+        )
+        fields = (points, *map(torch.from_numpy, (array, scores, inside)))
+        if points.is_cpu and points.dtype == torch.float32:
+            return Faces(*fields)
+        return Faces(points.float(), *(field.to(points.device) for field in fields[1:]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `load` opens, atomically.

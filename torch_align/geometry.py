@@ -1,9 +1,12 @@
 """Similarities, boxes and the reference face. Points are (x, y); boxes are x0, y0, x1, y1."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+
+TensorOrArray = TypeVar("TensorOrArray", Tensor, NDArray[Any])
 
 # Keeps the fit finite when all points coincide.
 MIN_SPREAD = 1e-12
@@ -68,16 +71,16 @@ def extent(points: Tensor) -> Tensor:
     return torch.cat((low, high), -1)
 
 
-def box_size(boxes: Tensor) -> Tensor:
+def box_size(boxes: TensorOrArray) -> TensorOrArray:
     """The square root of the area of (..., 4) boxes."""
-    return (boxes[..., 2:] - boxes[..., :2]).prod(-1).sqrt()
+    sides = boxes[..., 2:] - boxes[..., :2]
+    return (sides[..., 0] * sides[..., 1]) ** 0.5
 
 
-def box_frame(boxes: Tensor) -> Similarity:
-    """The map from a unit square about the origin to a square of each box's centre and area."""
-    size = box_size(boxes)
-    axis = torch.stack((size, torch.zeros_like(size)), -1)
-    return Similarity(axis, (boxes[..., :2] + boxes[..., 2:]) / 2)
+def place_in_boxes(shape: TensorOrArray, boxes: TensorOrArray) -> TensorOrArray:
+    """An (L, 2) shape, given in box sizes from a box's centre, in each of (B, 4) boxes."""
+    boxes = boxes[:, None]
+    return shape * box_size(boxes)[..., None] + (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
 def procrustes_mean(shapes: Tensor, size: float = 400.0, rounds: int = 5) -> Tensor:

@@ -48,19 +48,20 @@ class FitCLI(LightningCLI):
                 "stages are solved; resume with --ckpt_path and one epoch a stage"
             )
         path = settings["output"] or Path(self.trainer.log_dir or ".", "model.safetensors")
-        metrics = self.trainer.callback_metrics
-        figures = {name: metrics[name].item() for name in metrics if name.startswith("validation/")}
-        card = ModelCard(settings["description"], settings["licence"], self._recipe(), figures)
+        card = ModelCard(settings["description"], settings["licence"], self._recipe())
         parts: dict[str, Any] = (
             {"detector": module.detector.fused()}
             if isinstance(module, DetectorFit)
             else {"landmarker": module.cascade}
         )
+        # Saved first, so that a bad test picture cannot cost the model.
         write_model(path, parts, card)
-        if settings["test"]:
-            for results in self.trainer.test(module, datamodule=self.datamodule):
-                card.figures.update(results)
-            write_model(path, parts, card)
+        for score in (self.trainer.validate, self.trainer.test)[: 1 + settings["test"]]:
+            for figures in score(module, datamodule=self.datamodule, verbose=False):
+                card.figures.update(figures)
+        write_model(path, parts, card)
+        for name, value in card.figures.items():
+            print(f"{name}: {value:.3f}")
         print(f"Saved {path}")
 
     def _recipe(self) -> dict[str, Any]:

@@ -36,7 +36,9 @@ class EpochSampler(Sampler[Draw]):
         return self.length
 
     def __iter__(self) -> Iterator[Draw]:
-        epoch = self.data.trainer.current_epoch if self.data.trainer else self._passes
+        trainer = self.data.trainer
+        # On resuming, workers start before `current_epoch` has moved on; the step is right.
+        epoch = (trainer.global_step or trainer.current_epoch) if trainer else self._passes
         self._passes += 1
         order = np.random.default_rng([self.seed, epoch]).permutation(self.length)
         return (Draw(self.seed, epoch, int(index)) for index in order)

@@ -1,57 +1,25 @@
-"""The cascade: fit the FPT, read features through it, regress a step, map it back, repeat."""
+"""The cascade: a reference face, a start, and the stages that move it to the landmarks."""
 
 from collections.abc import Sequence
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from torch_align.boxes import BoxesLike, box_array
-from torch_align.geometry import box_frame, fit_similarity, procrustes_mean
-from torch_align.images import Picture
-from torch_align.models.features import HOG
-from torch_align.models.regressors import Linear
-from torch_align.ops import Coverage, Pyramid, build_pyramid, kernels
-from torch_align.ops.backend import kernels_apply
+from torch_align.geometry import box_size, fit_similarity, place_in_boxes, procrustes_mean
+from torch_align.images import Array, Picture
+from torch_align.models.kernel_plan import KernelPlan, PlanCache
+from torch_align.models.stage import Stage
+from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces
 from torch_align.schemes import Scheme, get_scheme
+from torch_align.threads import map_threads
 
 Images = Tensor | Sequence[Tensor | Picture]
 
-
-class Stage(nn.Module):
-    """One step of a cascade: features, and the regressor that turns them into a move."""
-
-    def __init__(self, features: HOG, regressor: Linear) -> None:
-        super().__init__()
-        self.features, self.regressor = features, regressor
-
-    def build(self, landmarks: int, reference_size: float) -> None:
-        """Join a cascade."""
-        if hasattr(self.regressor, "weight"):
-            raise ValueError("this regressor is already in a cascade: give each stage a new one")
-        self.regressor.build(self.features.build(landmarks, reference_size), 2 * landmarks)
-
-    def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:
-        """(B, L, 2) shapes to better ones, given the (L, 2) reference face."""
-        features, regressor = self.features, self.regressor
-        # A subclass may compute something else than the kernel does.
-        if type(features) is HOG and type(regressor) is Linear:
-            tensors = (pyramid.pixels, shapes, reference, regressor.weight, regressor.bias)
-            if kernels_apply(*tensors):
-                arguments = features.kernel_arguments(pyramid, shapes, reference)
-                return torch.from_numpy(
-                    kernels.linear_stage(*arguments, regressor.kernel_arguments())
-                )
-        step = regressor(features(pyramid, shapes, reference)).unflatten(1, (-1, 2))
-        return shapes + fit_similarity(shapes, reference).inverse().turn(step)
-
-    @staticmethod
-    def ideal_step(shapes: Tensor, targets: Tensor, reference: Tensor) -> Tensor:
-        """The (B, 2 L) output that would move `shapes` to `targets`; NaN where those are."""
-        return fit_similarity(shapes, reference).turn(targets - shapes).flatten(1)
-
-    def config(self) -> dict[str, Any]:
-        return {"features": self.features, "regressor": self.regressor}
+# Faces that a thread takes through the kernels at a time: their pyramids stay in the cache.
+_CHUNK = 4
 
 
 class Cascade(nn.Module):
@@ -69,6 +37,7 @@ class Cascade(nn.Module):
         reference: (L, 2) the reference face.
         mean_shape: (L, 2) the start, in box sizes from the box's centre.
 
+    >>> from torch_align import HOG, Linear
     >>> cascade = Cascade("five", [Stage(HOG(window=w), Linear()) for w in (180, 90)])
     >>> boxes = torch.tensor([[10.0, 10, 50, 50]])
     >>> cascade.set_shapes(10 + 40 * torch.rand(1, 5, 2), boxes)
@@ -98,6 +67,7 @@ class Cascade(nn.Module):
         self.stages = cast(Sequence[Stage], nn.ModuleList(stages))
         steps = [stage.features.step / self.reference_size for stage in stages]
         self.coverage = Coverage(self.margin, min(steps), max(steps))
+        self._plans = PlanCache()
         self.register_buffer("reference", torch.zeros(len(self.scheme), 2))
         self.register_buffer("mean_shape", torch.zeros(len(self.scheme), 2))
 
@@ -108,7 +78,8 @@ class Cascade(nn.Module):
         if unseen:
             raise ValueError(f"point {self.scheme.names[unseen[0]]!r} is labelled on no face")
         self.reference.copy_(procrustes_mean(points, self.reference_size))
-        in_box = box_frame(boxes.to(points)).inverse()(points)
+        boxes = boxes.to(points).unsqueeze(1)
+        in_box = (points - (boxes[..., :2] + boxes[..., 2:]) / 2) / box_size(boxes).unsqueeze(2)
         placed = fit_similarity(self.reference.expand_as(in_box), in_box)
         self.mean_shape.copy_(
             self.reference * placed.axis.norm(dim=1).mean() + placed.shift.mean(0)
@@ -116,17 +87,23 @@ class Cascade(nn.Module):
 
     def start(self, boxes: Tensor) -> Tensor:
         """The mean shape in each of (B, 4) boxes, whatever their aspect."""
-        return box_frame(boxes)(self.mean_shape)
+        return place_in_boxes(self.mean_shape, boxes)
 
     def pyramid(self, images: Images, boxes: BoxesLike) -> Pyramid:
         """The pixels that the stages read, on this module's device."""
-        return build_pyramid(images, box_array(boxes).tolist(), self.coverage).to(self.reference)
+        images, corners = list(images), box_array(boxes).tolist()
+        check_faces(images, corners)
+        return build_pyramid(images, corners, self.coverage).to(self.reference)
 
     def refine(self, pyramid: Pyramid, start: Tensor, stages: int | None = None) -> list[Tensor]:
         """The start, and the shape after each of the first `stages` stages."""
-        shapes, reference = [start], self.reference
+        pyramid.check_shapes(start, len(self.scheme))
+        if plan := self._plans.get(self, pyramid.pixels, start):
+            arrays = plan.refine(pyramid, start.contiguous().numpy(force=True), stages)
+            return [torch.from_numpy(array) for array in arrays]
+        shapes = [start]
         for stage in list(self.stages)[:stages]:
-            shapes.append(stage(pyramid, shapes[-1], reference))
+            shapes.append(stage(pyramid, shapes[-1], self.reference))
         return shapes
 
     def forward(
@@ -151,12 +128,33 @@ class Cascade(nn.Module):
             if start is None:
                 raise ValueError("pass boxes, or shapes to start from")
             boxes = self.scheme.boxes(start)
+        images = list(images)
+        if start is None and images and not every_stage:
+            tensors = [image for image in images if isinstance(image, Tensor)]
+            moves_boxes = isinstance(boxes, Tensor) and boxes.requires_grad
+            if not moves_boxes and (plan := self._plans.get(self, *tensors)):
+                return self._run_kernels(plan, images, box_array(boxes))
         pyramid = self.pyramid(images, boxes)
         if start is None:
             given = boxes if isinstance(boxes, Tensor) else torch.from_numpy(box_array(boxes))
             start = self.start(given.reshape(-1, 4).to(self.reference))
         shapes = self.refine(pyramid, start.to(self.reference))
         return torch.stack(shapes) if every_stage else shapes[-1]
+
+    def _run_kernels(
+        self, plan: KernelPlan, images: list[Tensor | Picture], boxes: Array
+    ) -> Tensor:
+        corners = boxes.tolist()
+        check_faces(images, corners)
+
+        def run(first: int) -> Array:
+            chunk = slice(first, first + _CHUNK)
+            pyramid = build_pyramid(images[chunk], corners[chunk], self.coverage)
+            return plan.refine(pyramid, place_in_boxes(plan.mean_shape, boxes[chunk]))[-1]
+
+        if len(images) <= _CHUNK:
+            return torch.from_numpy(run(0))
+        return torch.from_numpy(np.concatenate(map_threads(run, range(0, len(images), _CHUNK))))
 
     def config(self) -> dict[str, Any]:
         sizes = {"reference_size": self.reference_size, "margin": self.margin}

@@ -19,8 +19,8 @@ FACE_SIZE = 27.0
 BACKGROUND = 128
 DEFAULT_MIN_FACE = 40.0
 
-# The finest level shows a face of `min_face` this high, which makes its box about 19 pixels.
-_SMALLEST_FACE = 24.0
+# The finest level shows a face of `min_face` this high, which makes its box about 18 pixels.
+_SMALLEST_FACE = 23.0
 _SMALLEST_LEVEL = 16
 # Levels this small share one pass, since a pass's fixed cost is then most of its time.
 _SHARED_PASS_PIXELS = 160 * 160
@@ -52,7 +52,7 @@ class FaceDetector(nn.Module):
     threshold: Tensor
 
     def __init__(
-        self, widths: Sequence[int] = (16, 24, 48), depth: int = 5, batch_norm: bool = True
+        self, widths: Sequence[int] = (16, 32, 48), depth: int = 5, batch_norm: bool = True
     ) -> None:
         super().__init__()
         if len(widths) != 3 or min(widths) < 1 or not 1 <= depth <= 32:
@@ -70,7 +70,7 @@ class FaceDetector(nn.Module):
         head = nn.Conv2d(channels, 5, 1)
         nn.init.normal_(head.weight, std=0.01)
         head.bias = nn.Parameter(torch.tensor([-4.0, 0, 0, 0, 0]))  # Few cells hold a face.
-        self.layers = nn.Sequential(*layers, head)
+        self.layers = nn.Sequential(*layers, head).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.register_buffer("threshold", torch.tensor(0.5))
 
     def forward(self, images: Tensor) -> Tensor:

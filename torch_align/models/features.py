@@ -70,9 +70,15 @@ class HOG(nn.Module):
 
     def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:
         """(B, L, 2) shapes and the (L, 2) reference face to (B, D) features."""
+        pyramid.check_shapes(shapes, self.landmarks)
+        if reference.shape != shapes.shape[1:]:
+            raise ValueError(f"the reference face must be (L, 2), not {tuple(reference.shape)}")
         if kernels_apply(pyramid.pixels, shapes, reference, self.pooling):
             out = shapes.new_empty(len(shapes), self.length)
-            kernels.describe(*self.kernel_arguments(pyramid, shapes, reference), out.numpy())
+            arrays = (
+                tensor.numpy(force=True) for tensor in (*pyramid, shapes.contiguous(), reference)
+            )
+            kernels.describe(*arrays, self.kernel_arguments(), out.numpy())
             return out
         project = fit_similarity(shapes, reference)
         step = project.inverse().axis * self.step
@@ -81,18 +87,9 @@ class HOG(nn.Module):
         offsets = (project(shapes) - reference) * self.shape_gain
         return torch.cat((texture.flatten(1), offsets.flatten(1)), 1)
 
-    def kernel_arguments(
-        self, pyramid: Pyramid, shapes: Tensor, reference: Tensor
-    ) -> tuple[Any, ...]:
-        """`forward`'s arguments and this module's constants, as the kernels take them."""
-        # Kernels do not check their indices.
-        expected = (pyramid.levels.shape[0], self.landmarks, 2)
-        if shapes.shape != expected or reference.shape != expected[1:]:
-            raise ValueError(f"shapes must be {expected}, not {tuple(shapes.shape)}")
-        inputs = (*pyramid, shapes.contiguous(), reference)
+    def kernel_arguments(self) -> tuple[Any, ...]:
         tables = (self.anchors.numpy(), self.pooling.numpy(), self.bins.numpy())
-        constants = (*tables, self.step, HISTOGRAM_FLOOR, self.shape_gain)
-        return (*(tensor.numpy(force=True) for tensor in inputs), constants)
+        return (*tables, self.step, HISTOGRAM_FLOOR, self.shape_gain)
 
     def config(self) -> dict[str, Any]:
         names = ("window", "cells", "samples", "orientations", "points")

@@ -40,6 +40,13 @@ class Linear(nn.Module):
         step = linear(features, self.weight)
         return (linear(step, self.basis) if self.basis.numel() else step) + self.bias
 
+    def check_sizes(self, inputs: int, outputs: int) -> None:
+        """Kernels do not check their indices, so weights that were replaced are checked here."""
+        rows = self.basis.shape[1] or outputs
+        sizes = (self.weight.shape, self.bias.shape, len(self.basis))
+        if sizes != ((rows, inputs), (outputs,), outputs):
+            raise ValueError(f"the regressor's weights do not map {inputs} features to {outputs}")
+
     def kernel_arguments(self) -> tuple[Any, ...]:
         return tuple(tensor.numpy(force=True) for tensor in (self.weight, self.basis, self.bias))
 

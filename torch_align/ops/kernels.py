@@ -28,17 +28,37 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @kernel
-def _add_grey(row: Array, luma: Array, out: Array) -> None:
+def _grey(row: Array, luma: Array, out: Array) -> None:
     if len(luma) == 1:
         white = luma[0]
         for x in range(len(out)):
-            out[x] += white * f32(row[x])
+            out[x] = white * f32(row[x])
     else:
         red, green, blue = luma[0], luma[1], luma[2]
         for x in range(len(out)):
-            out[x] += (
+            out[x] = (
                 red * f32(row[3 * x]) + green * f32(row[3 * x + 1]) + blue * f32(row[3 * x + 2])
             )
+
+
+@kernel
+def _mean_blocks(rows: Array, luma: Array, left: int, right: int, factor: int, out: Array) -> None:
+    """One line of block means. Rows are summed first, which reads them at the memory's speed."""
+    channels, span = len(luma), right - left
+    sums = np.zeros(span * channels, f32)
+    for y in range(len(rows)):
+        row = rows[y, left * channels :]
+        for i in range(len(sums)):
+            sums[i] += f32(row[i])
+    line = np.zeros(len(out) * factor, f32)
+    _grey(sums, luma / f32(len(rows)), line[:span])
+    while len(line) > len(out):
+        halved = np.empty(len(line) // 2, f32)
+        _halve(line, line, halved)
+        line = halved
+    for x in range(len(out)):
+        out[x] = line[x]
+    out[-1] *= f32(factor) / f32(span - (len(out) - 1) * factor)
 
 
 @kernel
@@ -61,22 +81,13 @@ def fill_pyramid(
     out: Array,
 ) -> None:
     """Write one face's levels from a region of `rows`, an (H, W * C) picture."""
-    channels, span = len(luma), right - left
     offset, width, height, factor = levels[0, 0], levels[0, 1], levels[0, 2], levels[0, 5]
-    sums = np.empty(span, f32)
     for y in range(height):
-        line = out[offset + y * width : offset + (y + 1) * width]
-        target = line if factor == 1 else sums
-        target[:] = 0
-        first, last = top + y * factor, min(top + (y + 1) * factor, bottom)
-        for source in range(first, last):
-            _add_grey(rows[source, left * channels :], luma, target)
-        if factor > 1:
-            for x in range(width):
-                count, total = min(factor, span - x * factor), f32(0)
-                for i in range(count):
-                    total += sums[np.uint64(x * factor + i)]
-                line[x] = total / f32(count * (last - first))
+        line, first = out[offset + y * width : offset + (y + 1) * width], top + y * factor
+        if factor == 1:
+            _grey(rows[first, left * len(luma) :], luma, line)
+        else:
+            _mean_blocks(rows[first : min(first + factor, bottom)], luma, left, right, factor, line)
     for level in range(1, len(levels)):
         finer, wide, high = offset, width, height
         offset, width, height = levels[level, 0], levels[level, 1], levels[level, 2]
@@ -146,45 +157,50 @@ def _histograms(patches: Array, pooling: Array, bins: Array, floor: float, out: 
     count = patches.shape[1] // (inner + 2)
     n, strips = inner * count, len(bins) * cells
 
-    gx, gy, votes = np.empty(n, f32), np.empty(n, f32), np.empty(n, f32)
-    pooled = np.zeros((strips, n), f32)
+    gx, gy = np.empty(n, f32), np.empty(n, f32)
+    # A spare strip takes the votes of the last cell's missing neighbour.
+    pooled = np.zeros((strips + 1, n), f32)
+    left, middle, right = np.uint64(0), np.uint64(count), np.uint64(2 * count)
     for row in range(inner):
-        left, right = patches[row + 1], patches[row + 1, 2 * count :]
-        above, below = patches[row, count:], patches[row + 2, count:]
-        for i in range(n):
-            gx[i], gy[i] = right[i] - left[i], below[i] - above[i]
+        for i in range(np.uint64(n)):
+            gx[i] = patches[row + 1, i + right] - patches[row + 1, i + left]
+            gy[i] = patches[row + 2, i + middle] - patches[row, i + middle]
+        cell = 0
+        while pooling[cell, row] == 0:
+            cell += 1
+        near, far = pooling[cell, row], pooling[cell + 1, row] if cell + 1 < cells else f32(0)
         for k in range(len(bins)):
-            a, b, c, d = bins[k, 0], bins[k, 1], bins[k, 2], bins[k, 3]
+            a, b, c, d, s = bins[k, 0], bins[k, 1], bins[k, 2], bins[k, 3], k * cells + cell
             for i in range(n):
                 one, other = a * gx[i] + b * gy[i], c * gx[i] + d * gy[i]
                 vote = one if one < other else other
-                votes[i] = vote if vote > 0 else f32(0)
-            for cell in range(cells):
-                weight = pooling[cell, row]
-                if weight > 0:
-                    strip = pooled[k * cells + cell]
-                    for i in range(n):
-                        strip[i] += weight * votes[i]
+                vote = vote if vote > 0 else f32(0)
+                pooled[s, i] += near * vote
+                pooled[s + 1, i] += far * vote
 
-    histograms = out[: strips * cells * count].reshape(strips * cells, count)
-    histograms[:] = 0
-    for s in range(strips):
-        for cell in range(cells):
-            for column in range(inner):
-                weight = pooling[cell, column]
-                if weight > 0:
-                    start = np.uint64(column * count)
+    histograms = out[: strips * cells * count].reshape(strips, cells, count)
+    values = out[: histograms.size]
+    values[:] = floor
+    for cell in range(cells):
+        for column in range(inner):
+            weight = pooling[cell, column]
+            if weight > 0:
+                start = np.uint64(column * count)
+                for s in range(strips):
                     for p in range(count):
-                        histograms[s * cells + cell, p] += weight * pooled[s, start + np.uint64(p)]
-    scale = np.full(count, floor * f32(len(histograms)), f32)
-    for j in range(len(histograms)):
+                        histograms[s, cell, p] += weight * pooled[s, start + np.uint64(p)]
+    table = values.reshape(strips * cells, count)
+    scale = np.zeros(count, f32)
+    for j in range(len(table)):
         for p in range(count):
-            scale[p] += histograms[j, p]
+            scale[p] += table[j, p]
     for p in range(count):
         scale[p] = f32(1) / scale[p]
-    for j in range(len(histograms)):
+    for j in range(len(table)):
         for p in range(count):
-            histograms[j, p] = np.sqrt((histograms[j, p] + floor) * scale[p])
+            table[j, p] *= scale[p]
+    for i in range(len(values)):
+        values[i] = np.sqrt(values[i])
 
 
 @kernel
@@ -229,13 +245,17 @@ def describe(
 
 @kernel
 def _dense(weight: Array, x: Array) -> Array:
-    out = np.empty(len(weight), f32)
-    for j in range(len(weight)):
-        total = f32(0)
+    """Four rows at a time: the weights come from far away, and several streams hide the wait."""
+    last = len(weight) - 1
+    out = np.empty(last + 4, f32)
+    for j in range(0, len(weight), 4):
+        p, q = weight[j], weight[min(j + 1, last)]
+        r, s = weight[min(j + 2, last)], weight[min(j + 3, last)]
+        a = b = c = d = f32(0)
         for i in range(len(x)):
-            total += weight[j, i] * x[i]
-        out[j] = total
-    return out
+            a, b, c, d = a + p[i] * x[i], b + q[i] * x[i], c + r[i] * x[i], d + s[i] * x[i]
+        out[j], out[j + 1], out[j + 2], out[j + 3] = a, b, c, d
+    return out[: last + 1]
 
 
 @kernel

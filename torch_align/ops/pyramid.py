@@ -47,9 +47,29 @@ class Pyramid(NamedTuple):
         """On the device and in the float type of `other`."""
         return Pyramid(self.pixels.to(other), self.levels.to(other.device))
 
+    def check_shapes(self, shapes: Tensor, landmarks: int) -> None:
+        """Refuse anything but one shape a face. Kernels do not check their indices."""
+        expected = (self.levels.shape[0], landmarks, 2)
+        if shapes.shape != expected:
+            raise ValueError(f"shapes must be {expected}, not {tuple(shapes.shape)}")
+
     def repeat_faces(self, times: int) -> "Pyramid":
         """Each face `times` times in a row, sharing its pixels."""
         return Pyramid(self.pixels, self.levels.repeat_interleave(times, 0))
+
+
+def check_faces(images: Sequence[Tensor | Picture], boxes: Sequence[Sequence[float]]) -> None:
+    """Refuse what `build_pyramid` cannot take, naming the index."""
+    if len(images) != len(boxes):
+        raise ValueError(f"got {len(images)} images but {len(boxes)} boxes: pass one box an image")
+    for index, (image, box) in enumerate(zip(images, boxes, strict=True)):
+        if not isinstance(image, Picture):
+            if not isinstance(image, Tensor) or not image.is_floating_point():
+                kind = getattr(image, "dtype", type(image).__name__)
+                raise TypeError(f"image {index} must be a float tensor in [0, 1], not {kind}")
+            if image.ndim != 3 or image.shape[0] not in (1, 3):
+                raise ValueError(f"image {index} must be (1 or 3, H, W), not {tuple(image.shape)}")
+        check_box(box, *_size(image), f"box {index}")
 
 
 def build_pyramid(
@@ -59,18 +79,14 @@ def build_pyramid(
 
     Args:
         images: (C, H, W) float tensors in [0, 1], which gradients reach, or `Picture`s.
-        boxes: x0, y0, x1, y1 for each image.
+        boxes: x0, y0, x1, y1 for each image, as `check_faces` allows.
         cover: The margin and the resolutions to hold.
     """
-    if len(images) != len(boxes):
-        raise ValueError(f"got {len(images)} images but {len(boxes)} boxes: pass one box an image")
     images = list(images)
     depth = 1 + math.ceil(math.log2(cover.coarsest / cover.finest))
     regions, rows, length = [], [], 0
-    for index, (image, box) in enumerate(zip(images, boxes, strict=True)):
-        size = _size(image, index)
-        check_box(box, *size, name=f"box {index}")
-        (left, top, right, bottom), factor = _region(box, *size, cover, depth)
+    for image, box in zip(images, boxes, strict=True):
+        (left, top, right, bottom), factor = _region(box, *_size(image), cover, depth)
         regions.append((left, top, right, bottom))
         for _ in range(depth):
             width, height = -((left - right) // factor), -((top - bottom) // factor)
@@ -81,7 +97,7 @@ def build_pyramid(
     padding = rows[-1][1] + 1 if rows else 0
 
     tensors = [image for image in images if isinstance(image, Tensor)]
-    if not kernels_apply(*tensors):
+    if tensors and not kernels_apply(*tensors):
         parts = []
         for image, region, table in zip(tensors, regions, levels, strict=True):
             parts += _pooled_levels(image, region, int(table[0, 5]), depth)
@@ -101,14 +117,9 @@ def build_pyramid(
     return Pyramid(torch.from_numpy(out), torch.from_numpy(levels))
 
 
-def _size(image: Tensor | Picture, index: int) -> tuple[int, int]:
+def _size(image: Tensor | Picture) -> tuple[int, int]:
     if isinstance(image, Picture):
         return image.width, image.height
-    if not isinstance(image, Tensor) or not image.is_floating_point():
-        kind = getattr(image, "dtype", type(image).__name__)
-        raise TypeError(f"image {index} must be a float tensor in [0, 1], not {kind}")
-    if image.ndim != 3 or image.shape[0] not in (1, 3):
-        raise ValueError(f"image {index} must be (1 or 3, H, W), not {tuple(image.shape)}")
     return image.shape[2], image.shape[1]
 
 

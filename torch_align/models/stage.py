@@ -1,0 +1,37 @@
+"""One step of a cascade: fit the FPT, read features through it, regress a step, map it back."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from torch_align.geometry import fit_similarity
+from torch_align.models.features import HOG
+from torch_align.models.regressors import Linear
+from torch_align.ops import Pyramid
+
+
+class Stage(nn.Module):
+    """Features, and the regressor that turns them into a move of the shape."""
+
+    def __init__(self, features: HOG, regressor: Linear) -> None:
+        super().__init__()
+        self.features, self.regressor = features, regressor
+
+    def build(self, landmarks: int, reference_size: float) -> None:
+        """Join a cascade."""
+        if hasattr(self.regressor, "weight"):
+            raise ValueError("this regressor is already in a cascade: give each stage a new one")
+        self.regressor.build(self.features.build(landmarks, reference_size), 2 * landmarks)
+
+    def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:
+        """(B, L, 2) shapes to better ones, given the (L, 2) reference face."""
+        step = self.regressor(self.features(pyramid, shapes, reference)).unflatten(1, (-1, 2))
+        return shapes + fit_similarity(shapes, reference).inverse().turn(step)
+
+    @staticmethod
+    def ideal_step(shapes: Tensor, targets: Tensor, reference: Tensor) -> Tensor:
+        """The (B, 2 L) output that would move `shapes` to `targets`; NaN where those are."""
+        return fit_similarity(shapes, reference).turn(targets - shapes).flatten(1)
+
+    def config(self) -> dict[str, Any]:
+        return {"features": self.features, "regressor": self.regressor}
