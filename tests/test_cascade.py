@@ -170,3 +170,14 @@ def test_hooks_and_subclasses_are_not_skipped_by_the_kernels():
     assert cascade(images, BOX).equal(moved)
     cascade.stages[0].regressor.__class__ = Still
     assert cascade(images, BOX).equal(start)
+
+
+@torch.no_grad()
+def test_the_features_near_a_point_are_those_that_its_pixels_change():
+    cascade, image = random_cascade(windows=[100]), torch.zeros(1, 1, 64, 64)
+    hog, start = cascade.stages[0].features, cascade.start(BOX)
+    before = hog(cascade.pyramid(image, BOX), start, cascade.reference)
+    x, y = start[0, 3].round().long()
+    image[..., y, x] = 1
+    changed = (hog(cascade.pyramid(image, BOX), start, cascade.reference) != before)[0].nonzero()
+    assert changed.flatten().tolist() == hog.features_near(cascade.reference, 1)[3, :72].tolist()

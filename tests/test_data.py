@@ -205,3 +205,13 @@ def test_jitter_moves_shapes_by_its_stated_spread():
     diagonal = torch.view_as_complex(moved[:, 1] - moved[:, 0])
     spreads = (moved.mean(1).std(), diagonal.abs().log().std(), diagonal.angle().rad2deg().std())
     assert [value.item() for value in spreads] == pytest.approx([10, 0.2, 10], rel=0.05)
+
+
+def test_a_part_of_a_data_set_keeps_the_sets_boxes(tmp_path):
+    files = {
+        f"{part}/{name}": text for part in ("helen/testset", "mine") for name, text in GOOD.items()
+    }
+    write(tmp_path, {**files, "boxes.csv": "image,x0,y0,x1,y1\nhelen/testset/a.jpg,1,2,80,90"})
+    part = FaceSet(tmp_path / "helen" / "testset", validation=0)
+    assert part.split("train")[0].box.tolist() == [1, 2, 80, 90]
+    assert FaceSet(tmp_path / "mine").boxes == "points"

@@ -59,7 +59,9 @@ def test_bands_give_the_result_of_one_pass(aligner, head, monkeypatch):
 def test_fusing_keeps_the_output():
     detector, images = FaceDetector(), torch.rand(2, 3, 40, 48)
     detector(images)
-    torch.testing.assert_close(detector.fused()(images), detector.eval()(images))
+    expected = detector.fused()(images)
+    detector.find_faces(Picture(images[0]))  # Must not move the running statistics.
+    torch.testing.assert_close(detector.eval()(images), expected)
 
 
 A, B = [0, 0, 80, 80], [100, 100, 300, 300]

@@ -56,3 +56,5 @@ def test_bad_schemes_are_refused():
         Scheme("twice", ["a", "a"])
     with pytest.raises(ValueError, match="no 'right_ear'"):
         _ = Scheme("half", ["left_ear", "nose"]).mirror
+    with pytest.raises(ValueError, match="cannot be mirrored"):
+        _ = Scheme("numbered", ["p0", "p1"]).mirror

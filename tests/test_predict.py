@@ -1,4 +1,5 @@
 import pickle
+import struct
 import subprocess
 import sys
 
@@ -6,10 +7,11 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 import torch_align
 from tests.helpers import REPOSITORY, eye_span_error
+from torch_align.images import Picture
 
 # Model-labelled from an enlargement of the portrait: eye centres, nose tip, mouth corners.
 PORTRAIT_POINTS = torch.tensor([[223.0, 192], [303, 189], [266, 234], [232, 278], [298, 275]])
@@ -109,7 +111,8 @@ def test_a_bad_box_is_named_with_its_cause(aligner, photo, box, cause):
 @pytest.mark.parametrize(
     ("image", "options", "message"),
     [
-        (np.full((50, 50, 3), 200.0), {}, r"must be in \[0, 1\]"),
+        (np.full((50, 50, 3), 200.0), {}, "from 0 to 1 for black to white"),
+        (np.full((50, 50, 3), 200, np.uint16), {}, "from 0 to 65535"),
         (np.full((50, 50), np.nan), {"boxes": [0, 0, 40, 40]}, "nan"),
         (np.zeros((3, 50, 50), np.uint8), {}, "not one picture"),
         (np.zeros((50, 50), np.int64), {}, "not int64"),
@@ -150,3 +153,28 @@ def test_predicting_imports_neither_lightning_nor_a_plotting_library(photo_path)
         "assert not {'lightning', 'matplotlib', 'tensorboard'} & set(sys.modules)"
     )
     assert b"points" in subprocess.check_output([sys.executable, "-c", script, photo_path])
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_every_exif_orientation_is_undone(tmp_path, orientation, suffix):
+    image, exif = Image.fromarray(np.arange(12, dtype=np.uint8).reshape(3, 4)), Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    image.save(tmp_path / f"a{suffix}", exif=exif)
+    image.info["exif"] = exif.tobytes()
+    expected = ImageOps.exif_transpose(image.copy())
+    np.testing.assert_array_equal(Picture(tmp_path / f"a{suffix}").rgb()[..., 0], expected)
+
+
+def test_a_mistyped_exif_tag_does_not_stop_the_turn(tmp_path):
+    # The orientation, then the resolution as text.
+    tags = struct.pack("<HHHIIHHI4sI", 2, 274, 3, 1, 6, 282, 2, 3, b"72", 0)
+    Image.new("RGB", (40, 30)).save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+    assert Picture(tmp_path / "a.jpg").rgb().shape == (40, 30, 3)
+
+
+def test_autocast_changes_nothing_and_a_half_model_is_refused(aligner, photo, photo_face):
+    with torch.autocast("cpu", torch.bfloat16):
+        assert aligner.predict(photo).points.equal(photo_face.points)
+    with pytest.raises(TypeError, match="float32"):
+        torch_align.load().half().predict(photo, photo_face.boxes)

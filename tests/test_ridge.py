@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from torch_align import Linear
-from torch_align.solvers import NormalEquations, RidgeSolver
+from torch_align.solvers import Locality, NormalEquations, RidgeSolver
 
 
 def problem(seed, inputs=600):
@@ -61,3 +61,18 @@ def test_unsolvable_sums_are_refused():
     equations.add(torch.tensor([[1.0, torch.nan]]), torch.ones(1, 1))
     with pytest.raises(ValueError, match="NaN"):
         equations.solve(1.0)
+
+
+def test_locality_equals_a_separate_ridge_for_each_output():
+    x, y = problem(0, inputs=20)
+    equations = NormalEquations.zeros(20, 6, like=x)
+    equations.add(x, y)
+    near = torch.tensor([[0, 1, 2], [0, 1, 2], [9, 4, 5], [7, 8, 19], [9, 4, 5], [3, 2, 1]])
+    weight, bias = (
+        part.clone().requires_grad_() for part in equations.solve(0.1, Locality(near, 20))
+    )
+    penalty = torch.full_like(weight, 2.0).scatter(1, near, 0.1)
+    (
+        (x @ weight.T + bias - y).square().sum(1).mean() + (penalty * weight.square()).sum()
+    ).backward()
+    assert max(weight.grad.abs().max(), bias.grad.abs().max()) < 1e-8

@@ -69,6 +69,11 @@ def test_resuming_a_finished_run_changes_nothing(cartoons, unbroken, tmp_path):
     assert weights(fit(cartoons, checkpoint=next(tmp_path.glob("*.ckpt")))).equal(weights(unbroken))
 
 
+def test_too_few_epochs_are_reported(cartoons):
+    with pytest.warns(UserWarning, match="only 1 of 3 stages"):
+        fit(cartoons, max_epochs=1)
+
+
 def test_every_stage_is_solved_when_batches_are_limited(cartoons):
     module = fit(cartoons, limit_train_batches=2)
     assert all(stage.regressor.weight.any() for stage in module.cascade.stages)

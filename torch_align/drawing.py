@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+import torch
 from torch import Tensor
 
 from torch_align.geometry import box_size, extent
@@ -14,11 +15,14 @@ _BITS = 4
 _TILE = 256
 
 
-def draw(image: ImageLike, points: Tensor, scheme: Scheme) -> Array:
+def draw(image: ImageLike, points: Tensor | Array, scheme: Scheme) -> Array:
     """An (H, W, 3) RGB uint8 copy of a picture, with (N, L, 2) points and their outlines."""
     canvas = Picture.of(image).rgb().copy()
-    for face in points.detach().cpu():
-        width = max(box_size(extent(face)).item() / 150, 0.7)
+    points = torch.as_tensor(points).detach().float().cpu()
+    if points.shape[-2:] != (len(scheme), 2):
+        raise ValueError(f"points must be (N, {len(scheme)}, 2), not {tuple(points.shape)}")
+    for face in points.reshape(-1, len(scheme), 2):
+        width = max(box_size(extent(face)).item() / 150, 0.5)
         fixed = _fixed_point(face)
         lines = [fixed[run] for run in scheme.outlines]
         cv2.polylines(canvas, lines, False, _GREEN, max(round(width), 1), cv2.LINE_AA, _BITS)

@@ -57,7 +57,7 @@ def evaluate(
     )
 
     scheme = labelled.scheme
-    normaliser = normaliser or scheme.default_normaliser
+    normaliser = scheme.normaliser_name(normaliser)
     failure = failure or failure_threshold(normaliser)
     labels = torch.from_numpy(np.stack([face.points for face in faces]))
     face_boxes = torch.from_numpy(np.array([face.box for face in faces]))

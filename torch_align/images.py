@@ -1,13 +1,14 @@
 """Pictures as callers have them, read a region at a time and without copying the rest."""
 
 import os
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 Array: TypeAlias = NDArray[Any]
 ImageLike: TypeAlias = "str | os.PathLike[str] | Image.Image | Array | torch.Tensor | Picture"
@@ -15,24 +16,32 @@ Channels: TypeAlias = Literal["rgb", "bgr"]
 Region: TypeAlias = tuple[int, int, int, int]
 
 LUMA = (0.299, 0.587, 0.114)
-IMAGE_SUFFIXES = (
+IMAGE_SUFFIXES: tuple[str, ...] = (
     ".jpg",
     ".jpeg",
-    ".png",
-    ".bmp",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-    ".gif",
-    ".avif",
     ".jfif",
+    ".png",
+    ".webp",
+    ".avif",
+    ".gif",
+    ".bmp",
 )
+IMAGE_SUFFIXES += (".tif", ".tiff", ".ppm", ".pgm")
 
 _WHITE = {"u1": 255.0, "u2": 65535.0, "f2": 1.0, "f4": 1.0, "f8": 1.0}
 # Resampling overshoots a little; 0-255, [-1, 1] and standardised pictures go well past this.
 _FLOAT_RANGE = (-0.25, 1.5)
+# A 16-bit picture that stays under this holds 8 or 12 bits, or is as good as black.
+_LEAST_16_BIT_PEAK = 4096
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _LAYOUTS = "arrays are (H, W) or (H, W, C), tensors are (H, W) or (C, H, W), with C of 1, 3 or 4"
 
 
@@ -43,14 +52,14 @@ class UnreadableImageError(OSError):
 def read_image(path: str | os.PathLike[str]) -> Image.Image:
     """Decode a file, turned upright as its EXIF tag says."""
     try:
-        with Image.open(path) as image:
-            ImageOps.exif_transpose(image, in_place=True)
-            return image
+        # Given a path, Pillow maps some TIFFs into memory and then turns them wrongly.
+        with Path(path).open("rb") as file:
+            return _upright(Image.open(file))
     except FileNotFoundError:
         raise FileNotFoundError(f"{path}: no such file") from None
     except Image.UnidentifiedImageError:
         cause = "it is empty, damaged or not a picture"
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Decoders raise all kinds for damaged files.
         cause = getattr(error, "strerror", None) or str(error)
     raise UnreadableImageError(f"{path}: cannot be read: {cause}")
 
@@ -131,17 +140,22 @@ class Picture:
 
     def _check_range(self, pixels: Array) -> None:
         low, high = float(pixels.min()), float(pixels.max())
-        if not (_FLOAT_RANGE[0] <= low / self.white and high / self.white <= _FLOAT_RANGE[1]):
+        fits = _FLOAT_RANGE[0] <= low / self.white and high / self.white <= _FLOAT_RANGE[1]
+        if self.white > 255 and high < _LEAST_16_BIT_PEAK:
+            high = float(np.max(np.asarray(self._source)))
+            fits = fits and not 0 < high < _LEAST_16_BIT_PEAK
+        if not fits:
             raise ValueError(
-                f"the image's values must be in [0, {self.white:g}], but run from {low:g} to "
-                f"{high:g}; rescale it, or pass uint8"
+                f"the image's values must run from 0 to {self.white:g} for black to white, but "
+                f"run from {low:g} to {high:g}; rescale it, or pass uint8"
             )
 
 
 def _upright(image: Image.Image) -> Image.Image:
     image.load()
-    turned = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
-    return ImageOps.exif_transpose(image) if turned else image
+    # Not ImageOps.exif_transpose: it rewrites the other tags, and fails on any that is mistyped.
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def _pixel_array(image: Array | torch.Tensor) -> Array:

@@ -31,7 +31,7 @@ def normalised_errors(
     Returns:
         (..., N), NaN for a face whose labels lack the normaliser's points.
     """
-    length = scheme.normaliser(normaliser or scheme.default_normaliser, labels, boxes)
+    length = scheme.normaliser(scheme.normaliser_name(normaliser), labels, boxes)
     return 100 * (points - labels).norm(dim=-1).nanmean(-1) / length.where(length > 0, torch.nan)
 
 

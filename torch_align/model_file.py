@@ -67,6 +67,8 @@ def write_model(path: str | os.PathLike[str], parts: dict[str, nn.Module], card:
 
 def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]:
     """The named modules of a file, in float32 on the CPU and in evaluation mode, and its card."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"{path}: no such file")
     try:
         with safetensors.safe_open(os.fspath(path), "pt") as file:
             header = json.loads((file.metadata() or {}).get(_KEY, "null"))

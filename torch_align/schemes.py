@@ -52,13 +52,20 @@ class Scheme:
         """Each point's partner in a mirror: the one with "left" and "right" swapped in its name."""
         swap = {"left": "right", "right": "left"}
         partners = ["_".join(swap.get(word, word) for word in n.split("_")) for n in self.names]
-        if missing := sorted(set(partners) - set(self.names)):
-            raise ValueError(f"scheme {self.name!r} cannot be mirrored: it has no {missing[0]!r}")
+        missing = sorted(set(partners) - set(self.names))
+        if missing or partners == list(self.names):
+            lack = repr(missing[0]) if missing else "pair of names such as left_eye and right_eye"
+            advice = "name the pairs so, or set the augmentation's mirror to false"
+            raise ValueError(f"scheme {self.name!r} cannot be mirrored: it has no {lack}; {advice}")
         return [self.names.index(partner) for partner in partners]
 
-    @property
-    def default_normaliser(self) -> str:
-        return next(iter(self.normalisers), BOX_NORMALISER)
+    def normaliser_name(self, name: str | None) -> str:
+        """`name` once it is known to be a normaliser's, or the default's for None."""
+        choices = [*self.normalisers, BOX_NORMALISER]
+        if name is not None and name not in choices:
+            known = ", ".join(choices)
+            raise ValueError(f"scheme {self.name!r} has no normaliser {name!r}; it has {known}")
+        return name or choices[0]
 
     def locate(self, points: Tensor, name: str) -> Tensor:
         """The (..., 2) position of a named point or group in (..., L, 2) points."""
@@ -80,10 +87,9 @@ class Scheme:
         """The (...,) length that errors are divided by. "box" is the root of the box's area."""
         if name == BOX_NORMALISER:
             return box_size(boxes)
-        if name not in self.normalisers:
-            choices = ", ".join([*self.normalisers, BOX_NORMALISER])
-            raise ValueError(f"scheme {self.name!r} has no normaliser {name!r}; it has {choices}")
-        one, other = (self.locate(points, end) for end in self.normalisers[name])
+        one, other = (
+            self.locate(points, end) for end in self.normalisers[self.normaliser_name(name)]
+        )
         return (one - other).norm(dim=-1)
 
     def boxes(self, points: Tensor) -> Tensor:

@@ -39,6 +39,10 @@ class FitCLI(LightningCLI):
         # Checked now, not after the training that it would waste.
         if output and Path(output).suffix != ".safetensors":
             raise ValueError(f"--output must be a .safetensors file, not {output}")
+        if output:
+            Path(output).parent.mkdir(parents=True, exist_ok=True)
+            if Path(output).is_dir() or not os.access(Path(output).parent, os.W_OK):
+                raise PermissionError(f"{output}: cannot be written")
 
     def after_fit(self) -> None:
         settings, module = self.config["fit"], self.model

@@ -1,5 +1,6 @@
 """The boxes of labelled faces: from a file, from a detector or from the points."""
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,8 +35,31 @@ def read_box_table(path: Path) -> dict[str, list[Array]]:
     return boxes
 
 
-def boxes_from_file(faces: Sequence[LabelledFace], path: Path) -> list[LabelledFace]:
+def find_box_file(root: Path) -> str | None:
+    """The data's own box file, relative to `root`, which may be a part such as 300w/ibug."""
+    if (root / BOX_FILE).is_file():
+        return BOX_FILE
+    for name in (f"../{BOX_FILE}", f"../../{BOX_FILE}"):
+        with contextlib.suppress(OSError, LabelError):
+            if _names_under(root, root / name, read_box_table(root / name)):
+                return name
+    return None
+
+
+def _names_under(root: Path, path: Path, table: dict[str, list[Array]]) -> dict[str, list[Array]]:
+    """The rows of a file above `root` that are for pictures in it, named from there."""
+    root, folder = root.resolve(), path.parent.resolve()
+    if folder not in root.parents:
+        return {}
+    prefix = f"{root.relative_to(folder).as_posix()}/"
+    return {
+        name.removeprefix(prefix): rows for name, rows in table.items() if name.startswith(prefix)
+    }
+
+
+def boxes_from_file(faces: Sequence[LabelledFace], root: Path, path: Path) -> list[LabelledFace]:
     table = read_box_table(path)
+    table = _names_under(root, path, table) or table
     for face in faces:
         count = len({box.tobytes() for box in table.get(face.name, [])})
         if count != 1:

@@ -9,7 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from torch_align.data.boxes import BOX_FILE, boxes_from_detector, boxes_from_file, boxes_from_points
+from torch_align.data.boxes import (
+    boxes_from_detector,
+    boxes_from_file,
+    boxes_from_points,
+    find_box_file,
+)
 from torch_align.data.labels import LabelledFace, Split, held_out, is_under
 from torch_align.data.layouts import read_faces
 from torch_align.data.tables import LabelError
@@ -38,7 +43,7 @@ class FaceSet:
         if not 0 <= validation < 1:
             raise ValueError(f"validation is a share from 0 to under 1, not {validation}")
         self.root = Path(root).expanduser()
-        self.boxes = boxes or (BOX_FILE if (self.root / BOX_FILE).is_file() else "points")
+        self.boxes = boxes or find_box_file(self.root) or "points"
         self.train, self.test, self.exclude, self.only = (
             [parts] if isinstance(parts, str) else parts for parts in (train, test, exclude, only)
         )
@@ -105,4 +110,4 @@ class FaceSet:
         path = self.root / self.boxes
         if not path.is_file() and not (path := Path(self.boxes)).is_file():
             raise LabelError(f"boxes is 'points', 'detector' or a CSV file, but {path} is none")
-        return boxes_from_file(faces, path)
+        return boxes_from_file(faces, self.root, path)

@@ -65,11 +65,14 @@ class Cascade(nn.Module):
         for stage in stages:
             stage.build(len(self.scheme), self.reference_size)
         self.stages = cast(Sequence[Stage], nn.ModuleList(stages))
-        steps = [stage.features.step / self.reference_size for stage in stages]
-        self.coverage = Coverage(self.margin, min(steps), max(steps))
         self._plans = PlanCache()
         self.register_buffer("reference", torch.zeros(len(self.scheme), 2))
         self.register_buffer("mean_shape", torch.zeros(len(self.scheme), 2))
+
+    @property
+    def coverage(self) -> Coverage:
+        steps = [stage.features.step / self.reference_size for stage in self.stages]
+        return Coverage(self.margin, min(steps), max(steps))
 
     def set_shapes(self, points: Tensor, boxes: Tensor) -> None:
         """Make the reference face and the start from (N, L, 2) points and their (N, 4) boxes."""
@@ -91,6 +94,8 @@ class Cascade(nn.Module):
 
     def pyramid(self, images: Images, boxes: BoxesLike) -> Pyramid:
         """The pixels that the stages read, on this module's device."""
+        if self.reference.element_size() < 4:
+            raise TypeError("16 bits cannot hold pixel positions: keep the cascade in float32")
         images, corners = list(images), box_array(boxes).tolist()
         check_faces(images, corners)
         return build_pyramid(images, corners, self.coverage).to(self.reference)
@@ -149,7 +154,7 @@ class Cascade(nn.Module):
 
         def run(first: int) -> Array:
             chunk = slice(first, first + _CHUNK)
-            pyramid = build_pyramid(images[chunk], corners[chunk], self.coverage)
+            pyramid = build_pyramid(images[chunk], corners[chunk], plan.coverage)
             return plan.refine(pyramid, place_in_boxes(plan.mean_shape, boxes[chunk]))[-1]
 
         if len(images) <= _CHUNK:

@@ -98,6 +98,8 @@ class FaceDetector(nn.Module):
         self, picture: Picture, min_face: float = DEFAULT_MIN_FACE, threshold: float | None = None
     ) -> Detections:
         """The faces from `min_face` pixels high up to the picture's size, on the CPU."""
+        if self.batch_norm and self.training:
+            return self.fused().find_faces(picture, min_face, threshold)
         threshold = self.threshold.item() if threshold is None else threshold
         found = [np.zeros((0, 5), np.float32)]
         for levels in _passes(picture.rgb(), _SMALLEST_FACE / min_face):
@@ -123,7 +125,8 @@ class FaceDetector(nn.Module):
         for top in range(0, len(sheet), rows):
             first = max(top - halo, 0)
             band = torch.from_numpy(sheet[None, first : top + rows + halo]).to(self.threshold)
-            maps = self(band.permute(0, 3, 1, 2).div_(255))[0].permute(1, 2, 0)
+            with torch.autocast(band.device.type, enabled=False):
+                maps = self(band.permute(0, 3, 1, 2).div_(255))[0].permute(1, 2, 0)
             bands.append(maps[(top - first) // STRIDE :][: rows // STRIDE])
         grid = torch.cat(bands).float().cpu()
         scores = grid[..., 0].sigmoid().numpy()
@@ -174,21 +177,17 @@ def _side_by_side(levels: list[Array]) -> tuple[Array, list[int]]:
 
 def _merge(cells: Array, threshold: float) -> Detections:
     """One box a face from (N, 5) scores and boxes: the mean of those that overlap the best."""
-    scores, boxes = torch.from_numpy(cells[:, 0]), torch.from_numpy(cells[:, 1:])
-    corners_and_sides = np.hstack((cells[:, 1:3], cells[:, 3:] - cells[:, 1:3]))
-    best = list(cv2.dnn.NMSBoxes(corners_and_sides.tolist(), scores.tolist(), threshold, 0.3))
-    areas = corners_and_sides[:, 2:].prod(1)
+    scores, boxes, starts, ends = cells[:, 0], cells[:, 1:], cells[:, 1:3], cells[:, 3:]
+    areas = (ends - starts).prod(1)
     kept: list[int] = []
     voted = []
-    for index in best:
-        low, high = (
-            np.maximum(cells[:, 1:3], cells[index, 1:3]),
-            np.minimum(cells[:, 3:], cells[index, 3:]),
-        )
-        shared = (high - low).clip(0).prod(1)
+    rectangles = np.hstack((starts, ends - starts)).tolist()
+    for index in cv2.dnn.NMSBoxes(rectangles, scores.tolist(), threshold, 0.3):
+        shared = (np.minimum(ends, ends[index]) - np.maximum(starts, starts[index])).clip(0).prod(1)
         # A box mostly inside a better one, or around it, is a part of the same face.
         if not (shared[kept] > 0.6 * np.minimum(areas[kept], areas[index])).any():
-            votes = torch.from_numpy(shared > 0.45 * (areas + areas[index] - shared)) * scores**2
+            votes = (shared > 0.45 * (areas + areas[index] - shared)) * scores**2
             kept.append(int(index))
             voted.append(votes @ boxes / votes.sum())
-    return Detections(torch.stack(voted) if voted else boxes[:0], scores[kept])
+    merged = np.array(voted, np.float32).reshape(-1, 4)
+    return Detections(torch.from_numpy(merged), torch.from_numpy(scores[kept]))

@@ -87,6 +87,14 @@ class HOG(nn.Module):
         offsets = (project(shapes) - reference) * self.shape_gain
         return torch.cat((texture.flatten(1), offsets.flatten(1)), 1)
 
+    def features_near(self, reference: Tensor, count: int) -> Tensor:
+        """(L, K) for each point, the features of the `count` nearest patches and of the shape."""
+        nearest = torch.cdist(reference, reference[self.anchors]).argsort(1)[:, :count]
+        indices = torch.arange(self.length, device=reference.device)
+        texture, shape = indices.split([self.length - reference.numel(), reference.numel()])
+        by_patch = texture.view(-1, len(self.anchors)).T
+        return torch.cat((by_patch[nearest].flatten(1), shape.expand(len(reference), -1)), 1)
+
     def kernel_arguments(self) -> tuple[Any, ...]:
         tables = (self.anchors.numpy(), self.pooling.numpy(), self.bins.numpy())
         return (*tables, self.step, HISTOGRAM_FLOOR, self.shape_gain)

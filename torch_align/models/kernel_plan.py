@@ -14,7 +14,7 @@ from torch_align.images import Array
 from torch_align.models.features import HOG
 from torch_align.models.regressors import Linear
 from torch_align.models.stage import Stage
-from torch_align.ops import Pyramid, kernels
+from torch_align.ops import Coverage, Pyramid, kernels
 from torch_align.ops.backend import kernels_apply
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 class KernelPlan(NamedTuple):
     tensors: list[Tensor]
+    coverage: Coverage
     reference: Array
     mean_shape: Array
     stages: list[tuple[Any, Any]]
@@ -65,7 +66,7 @@ def _identity(cascade: Any) -> list[Any] | None:
     """What the plan was made from; None if a subclass, hook or transform may change the result."""
     # nn.Module's own dictionaries: its attribute look-up is twenty times slower.
     tensors = [*cascade._buffers.values()]
-    key: list[Any] = []
+    key: list[Any] = [cascade.margin]
     for stage in cascade._modules["stages"]._modules.values():
         modules = (stage, *stage._modules.values())
         if tuple(map(type, modules)) != (Stage, HOG, Linear):
@@ -87,6 +88,8 @@ def _make_plan(cascade: "Cascade") -> KernelPlan | None:
     with torch.no_grad():
         if not kernels_apply(*(tensor for tensor in tensors if tensor.is_floating_point())):
             return None
+    if not cascade.reference.shape == cascade.mean_shape.shape == (len(cascade.scheme), 2):
+        raise ValueError(f"the reference face and the start must have {len(cascade.scheme)} points")
     outputs = cascade.reference.numel()
     for stage in cascade.stages:
         stage.regressor.check_sizes(stage.features.length, outputs)
@@ -97,4 +100,4 @@ def _make_plan(cascade: "Cascade") -> KernelPlan | None:
         cascade.reference.numpy(force=True),
         cascade.mean_shape.numpy(force=True),
     )
-    return KernelPlan(tensors, reference, mean_shape, stages)
+    return KernelPlan(tensors, cascade.coverage, reference, mean_shape, stages)

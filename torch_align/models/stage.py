@@ -19,8 +19,8 @@ class Stage(nn.Module):
 
     def build(self, landmarks: int, reference_size: float) -> None:
         """Join a cascade."""
-        if hasattr(self.regressor, "weight"):
-            raise ValueError("this regressor is already in a cascade: give each stage a new one")
+        if hasattr(self.regressor, "weight") or hasattr(self.features, "length"):
+            raise ValueError("a part of this stage is already in a cascade: give it new ones")
         self.regressor.build(self.features.build(landmarks, reference_size), 2 * landmarks)
 
     def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:

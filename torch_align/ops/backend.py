@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 
 def kernels_apply(*tensors: Tensor) -> bool:
@@ -12,6 +13,6 @@ def kernels_apply(*tensors: Tensor) -> bool:
     for tensor in tensors:
         if not tensor.is_cpu or tensor.dtype != torch.float32:
             return False
-        if differentiating and tensor.requires_grad:
+        if (differentiating and tensor.requires_grad) or unpack_dual(tensor).tangent is not None:
             return False
     return True

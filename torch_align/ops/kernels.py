@@ -5,6 +5,7 @@ They share one file because Numba's cache does not notice a change in a callee's
 Inner loops run over flat slices from index 0, which is the form that LLVM vectorises.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -23,8 +24,10 @@ _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use. Releasing the GIL survives threads and forks; `parallel` may not."""
-    options = {"nogil": True, "cache": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
-    return numba.njit(**options)(function)  # type: ignore[call-overload, no-any-return]
+    compiled = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    with contextlib.suppress(RuntimeError):  # A read-only install may have nowhere to cache.
+        compiled.enable_caching()
+    return compiled
 
 
 @kernel

@@ -12,6 +12,18 @@ from torch_align.models import Linear
 _BLOCK = 512
 
 
+class Locality(NamedTuple):
+    """A prior that each output depends mostly on a few inputs.
+
+    Attributes:
+        near: (outputs, K) the indices of those inputs.
+        strength: How many times the ridge is stronger on all other inputs; over 1.
+    """
+
+    near: Tensor
+    strength: float
+
+
 class NormalEquations(NamedTuple):
     """The sums that a least-squares fit needs. Their size does not depend on the data's.
 
@@ -46,7 +58,7 @@ class NormalEquations(NamedTuple):
             self.gram[first:stop, :stop].addmm_(x[:, first:stop].T, x[:, :stop])
         self.moment.addmm_(x.T, targets)
 
-    def solve(self, ridge: float) -> tuple[Tensor, Tensor]:
+    def solve(self, ridge: float, locality: Locality | None = None) -> tuple[Tensor, Tensor]:
         """The (outputs, D) weight and (outputs,) bias, in float64 on the CPU.
 
         They minimise the weighted mean squared error plus `ridge` times the squared weight.
@@ -55,20 +67,33 @@ class NormalEquations(NamedTuple):
         total = gram[-1, -1].item()
         if total == 0:
             raise ValueError("there is nothing to solve: no sample was added")
-        gram.diagonal()[:-1] += ridge * total
+        penalty = ridge * total * (locality.strength if locality else 1)
+        gram.diagonal()[:-1] += penalty
         factor, failed = torch.linalg.cholesky_ex(gram)
         if failed or not moment.isfinite().all():
             raise ValueError(f"no solution: the data has NaN, or a ridge of {ridge} is too small")
         solution = torch.cholesky_solve(moment, factor)
+        if locality:
+            # Woodbury's identity lifts the extra penalty from each output's own inputs.
+            inverse, lifted = torch.cholesky_inverse(factor), penalty - ridge * total
+            patterns, pattern_of = locality.near.cpu().unique(dim=0, return_inverse=True)
+            for index, near in enumerate(patterns):
+                outputs, rows = pattern_of == index, inverse[near]
+                system = torch.eye(len(near), dtype=torch.float64) / lifted - rows[:, near]
+                solution[:, outputs] += rows.T @ torch.linalg.solve(
+                    system, solution[near][:, outputs]
+                )
         return solution[:-1].T, solution[-1]
 
-    def solve_low_rank(self, ridge: float, rank: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The best `basis @ weight` of this rank under the same loss: weight, basis and bias."""
-        weight, _ = self.solve(ridge)
+    def solve_low_rank(
+        self, ridge: float, rank: int, locality: Locality | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The solution kept to the directions in which it explains most: weight, basis and bias."""
+        weight, _ = self.solve(ridge, locality)
         sums, moment = self.gram[-1].cpu().double(), self.moment.cpu().double()
         mean_input, mean_target = sums[:-1] / sums[-1], moment[-1] / sums[-1]
         explained = weight @ (moment[:-1] - torch.outer(sums[:-1], mean_target))
-        basis = torch.linalg.eigh(explained).eigenvectors.flip(1)[:, :rank]
+        basis = torch.linalg.eigh(explained + explained.T).eigenvectors.flip(1)[:, :rank]
         weight = basis.T @ weight
         return weight, basis, mean_target - basis @ (weight @ mean_input)
 
@@ -104,7 +129,7 @@ class RidgeSolver(torch.optim.Optimizer):
         NormalEquations(**state).add(inputs, targets, weights)
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+    def step(self, closure: Any = None, locality: Locality | None = None) -> None:  # type: ignore[override]
         """Solve each regressor that has been given data, and forget its sums."""
         if closure is not None:
             closure()
@@ -112,9 +137,9 @@ class RidgeSolver(torch.optim.Optimizer):
             if state := self.state.pop(regressor.weight, None):
                 equations = NormalEquations(**state)
                 if rank := regressor.basis.shape[1]:
-                    weight, basis, bias = equations.solve_low_rank(group["ridge"], rank)
+                    weight, basis, bias = equations.solve_low_rank(group["ridge"], rank, locality)
                     regressor.basis.copy_(basis)
                 else:
-                    weight, bias = equations.solve(group["ridge"])
+                    weight, bias = equations.solve(group["ridge"], locality)
                 regressor.weight.copy_(weight)
                 regressor.bias.copy_(bias)

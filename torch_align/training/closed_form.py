@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from torch_align.augmentation import Jitter
 from torch_align.data.landmarks import Batch
 from torch_align.data.loading import current_seed
 from torch_align.models import Cascade, Stage
-from torch_align.solvers import RidgeSolver
+from torch_align.solvers import Locality, RidgeSolver
 from torch_align.threads import map_threads
 from torch_align.training.landmark_fit import LandmarkFit
 
@@ -18,21 +19,26 @@ from torch_align.training.landmark_fit import LandmarkFit
 _CHUNK = 16
 # Errors under this share of the reference face's size all count alike.
 _ORDINARY_ERROR = 0.02
+# The patches that count as near a point.
+_NEIGHBOURS = 7
 
 
 class ClosedFormFit(LandmarkFit):
     """Solves each stage's R by ridge regression on the shapes that the earlier stages give.
 
     An epoch sums one stage's normal equations and solves them; training stops after the last
-    stage. Memory does not grow with the data.
+    stage. Memory does not grow with the data. `ridge`, `robustness` and `locality` take one value,
+    or one a stage.
 
     Args:
         cascade: The model, trained in place.
-        ridge: The penalty on R beside the mean squared error: one value, or one a stage.
+        ridge: The penalty on R beside the mean squared error.
         starts: Jittered starting shapes for each training picture.
         jitter: How the starting shapes are moved.
         robustness: A sample's weight is its error to the power of minus this. At 0 the fit is
             plain least squares, which spends R on the few hopeless samples.
+        locality: How many times the ridge is stronger on patches far from the point being moved.
+            Late stages gain from about 20, which stops them learning the training faces by heart.
         normaliser: For the validation error; by default the scheme's first.
     """
 
@@ -45,6 +51,7 @@ class ClosedFormFit(LandmarkFit):
         starts: int = 2,
         jitter: Jitter = Jitter(),  # noqa: B008 (it is frozen)
         robustness: float | list[float] = 1.0,
+        locality: float | list[float] = 1.0,
         normaliser: str | None = None,
     ) -> None:
         super().__init__(cascade, normaliser)
@@ -52,6 +59,7 @@ class ClosedFormFit(LandmarkFit):
             raise ValueError(f"starts must be at least 1, not {starts}")
         self.ridge = _per_stage(ridge, cascade, "ridge")
         self.robustness = _per_stage(robustness, cascade, "robustness")
+        self.locality = _per_stage(locality, cascade, "locality")
         self.starts, self.jitter = starts, jitter
         self.automatic_optimization = False
         self.register_buffer("solved", torch.tensor(0))
@@ -67,6 +75,11 @@ class ClosedFormFit(LandmarkFit):
         if self.trainer.world_size > 1 or self.trainer.precision not in ("32-true", "64-true"):
             raise ValueError("ClosedFormFit needs Trainer(devices=1) and full precision")
         super().on_train_start()
+
+    def on_train_end(self) -> None:
+        if not self.finished:
+            stages = f"{int(self.solved)} of {len(self.cascade.stages)} stages"
+            rank_zero_warn(f"only {stages} are solved: each takes an epoch, so raise max_epochs")
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> int | None:
         if self.finished:
@@ -103,9 +116,17 @@ class ClosedFormFit(LandmarkFit):
 
         # Here, not at the epoch's end, so that validation and checkpoints see the solved stage.
         if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
-            solver.step()
+            solver.step(locality=self._locality(index))
             self.solved += 1
             self.trainer.should_stop |= self.finished
+
+    def _locality(self, index: int) -> Locality | None:
+        if self.locality[index] == 1:
+            return None
+        near = self.cascade.stages[index].features.features_near(
+            self.cascade.reference, _NEIGHBOURS
+        )
+        return Locality(near.repeat_interleave(2, 0), self.locality[index])
 
     def _observe(
         self, index: int, batch: Batch, generator: torch.Generator

@@ -77,8 +77,7 @@ class DetectorFit(LightningModule):
 
     def validation_step(self, scene: Scene, batch_idx: int) -> None:
         if not self.trainer.sanity_checking:
-            with torch.autocast(self.device.type, enabled=False):
-                found = self.detector.find_faces(Picture(scene.path), threshold=_LOWEST_THRESHOLD)
+            found = self.detector.find_faces(Picture(scene.path), threshold=_LOWEST_THRESHOLD)
             self._tally.add(*found, torch.from_numpy(scene.boxes))
 
     def test_step(self, scene: Scene, batch_idx: int) -> None:

@@ -3,6 +3,7 @@
 import torch
 from lightning import LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_warn
 
 from torch_align.data.landmarks import Batch
 from torch_align.metrics import failure_threshold, normalised_errors, summarise
@@ -19,7 +20,7 @@ class LandmarkFit(LightningModule):
     def __init__(self, cascade: Cascade, normaliser: str | None = None) -> None:
         super().__init__()
         self.cascade = cascade
-        self.normaliser = normaliser or cascade.scheme.default_normaliser
+        self.normaliser = cascade.scheme.normaliser_name(normaliser)
         self._report = FitReport(cascade.scheme)
 
     def on_train_start(self) -> None:
@@ -53,6 +54,10 @@ class LandmarkFit(LightningModule):
 
     def _log_report(self, split: str) -> None:
         report, self._report = self._report, FitReport(self.cascade.scheme)
+        if report.unscored:
+            self.log(f"{split}/unscored", float(report.unscored))
+            cause = f"their labels give no {self.normaliser} distance; use the normaliser 'box'"
+            rank_zero_warn(f"{report.unscored} {split} faces are not scored: {cause}")
         if not len(report):
             return
         failure = failure_threshold(self.normaliser)

@@ -27,7 +27,7 @@ class FitReport:
     """Keeps every face's errors, but the pictures of only a few."""
 
     def __init__(self, scheme: Scheme) -> None:
-        self.scheme = scheme
+        self.scheme, self.unscored = scheme, 0
         self._errors: list[Tensor] = []
         self._typical: list[_Fit] = []
         self._worst: list[_Fit] = []
@@ -43,6 +43,7 @@ class FitReport:
     def add(self, batch: Batch, points: Tensor, errors: Tensor) -> None:
         """Count a batch, given its (B, L, 2) results and (stages + 1, B) errors."""
         # A face whose normaliser is not labelled has no error.
+        self.unscored += int(errors[-1].isnan().sum())
         self._errors.append(errors[:, ~errors[-1].isnan()].cpu())
         faces = zip(
             errors[-1].tolist(), batch.images, points, batch.points, batch.boxes, strict=True
