@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-import dlib
 import numpy as np
 import torch
-from common import parse_arguments, print_header, print_row, rectangle
+from common import print_header, print_row, rectangle, set_up
 
 import torch_align
 from torch_align.augmentation import Example, resize_and_roll
@@ -37,12 +36,7 @@ def report(
 
 
 def main() -> None:
-    arguments = parse_arguments(__doc__)
-    aligner = torch_align.load(arguments.model, detector=arguments.detector)
-    predictor, detector = (
-        dlib.shape_predictor(arguments.dlib_model),
-        dlib.get_frontal_face_detector(),
-    )
+    arguments, aligner, predictor, detector = set_up(__doc__)
     faces = FaceSet(arguments.data / "300w").split("test")
 
     def ours(image: np.ndarray, box: np.ndarray) -> torch.Tensor:

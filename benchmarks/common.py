@@ -1,15 +1,18 @@
-"""What the benchmarks share: their arguments, the test faces, and dlib."""
+"""What the benchmarks share: their arguments, the two libraries, and tables."""
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import dlib
 import numpy as np
 
+import torch_align
 from torch_align.names import DEFAULT_MODEL
 
 
-def parse_arguments(description: str | None) -> argparse.Namespace:
+def set_up(description: str | None) -> tuple[argparse.Namespace, torch_align.Aligner, Any, Any]:
+    """The arguments, our model, and dlib's shape predictor and face detector."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder that holds 300w, wider and cfp")
     parser.add_argument("--model", default=DEFAULT_MODEL)
@@ -19,7 +22,10 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
         default="/usr/share/dlib/shape_predictor_68_face_landmarks.dat",
         help="default: where Debian's libdlib-data puts it",
     )
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    aligner = torch_align.load(arguments.model, detector=arguments.detector)
+    predictor = dlib.shape_predictor(arguments.dlib_model)
+    return arguments, aligner, predictor, dlib.get_frontal_face_detector()
 
 
 def rectangle(box: np.ndarray) -> dlib.rectangle:

@@ -5,12 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cv2
-import dlib
 import numpy as np
 import torch
-from common import parse_arguments, print_header, print_row, rectangle
+from common import print_header, print_row, rectangle, set_up
 
-import torch_align
 from torch_align.data import FaceSet, Source
 from torch_align.images import Picture
 
@@ -32,12 +30,7 @@ def set_threads(count: int) -> None:
 
 
 def main() -> None:
-    arguments = parse_arguments(__doc__)
-    aligner = torch_align.load(arguments.model, detector=arguments.detector)
-    predictor, detector = (
-        dlib.shape_predictor(arguments.dlib_model),
-        dlib.get_frontal_face_detector(),
-    )
+    arguments, aligner, predictor, detector = set_up(__doc__)
     test = FaceSet(arguments.data / "300w").split("test")
     faces = [(Picture(face.path).rgb(), face.box, rectangle(face.box)) for face in test]
     scenes = [

@@ -90,6 +90,7 @@ def test_celeba(tmp_path, source):
     "text",
     [
         "image,x0,y0,x1,y1\na.jpg,1.5,2,80,90\n",
+        "Boxes, by Ann\n\timage\tx0\ty0\tx1\ty1\n0\ta.jpg\t1.5\t2\t80\t90\n",
         '\ufeffY0;X0;Image;X1;Y1;note\r\n2;1,5;".\\a.jpg";80;90;hello\r\n;;;;;\r\n',
     ],
 )

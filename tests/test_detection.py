@@ -1,8 +1,12 @@
+import pickle
+
 import cv2
 import lightning
 import numpy as np
+import onnx
 import pytest
 import torch
+from onnx import helper, numpy_helper
 from torchvision.ops import box_iou
 
 import torch_align
@@ -94,30 +98,51 @@ def test_a_detectors_bad_box_is_named(photo):
         torch_align.load(detector=lambda _: [A, [50, 50, 20, 20]]).predict(photo)
 
 
-def test_yunet_adapter_passes_bgr_and_maps_boxes_back(monkeypatch, tmp_path):
-    class FindsTheRedSquare:
-        def setInputSize(self, size):
-            self.size = tuple(size)
+def write_red_square_finder(path):
+    """A network with YuNet's outputs, which puts a 128-pixel box round each red 32-pixel cell."""
+    nodes, weights, outputs = [], [], []
 
-        def detect(self, bgr):
-            x, y, width, height = cv2.boundingRect(bgr[..., 2].copy())
-            # As the real network, it knows a limited range of sizes.
-            if not 10 < width < 320:
-                return 1, None
-            assert self.size == bgr.shape[1::-1]
-            return 1, np.array([[x, y, width, height, *[0] * 10, 0.8]], np.float32)
+    def constant(name, values, dtype=np.float32):
+        weights.append(numpy_helper.from_array(np.array(values, dtype), name))
+        return name
 
-    (tmp_path / "yunet.onnx").write_text("not a network")
+    heads = {"cls": [0], "obj": [1], "bbox": [0.5, 0.5, np.log(4), np.log(4)], "kps": [0] * 10}
+    for head, bias in heads.items():
+        for stride in (8, 16, 32):
+            name, kernel = f"{head}_{stride}", np.zeros((len(bias), 3, stride, stride))
+            kernel[:, 2] = (name == "cls_32") / 255 / 32**2
+            inputs = ["input", constant(f"{name}.w", kernel), constant(f"{name}.b", bias)]
+            shape = constant(f"{name}.s", [1, -1, len(bias)], np.int64)
+            nodes += [
+                helper.make_node(
+                    "Conv", inputs, [f"{name}.c"], strides=[stride] * 2, kernel_shape=[stride] * 2
+                ),
+                helper.make_node("Transpose", [f"{name}.c"], [f"{name}.t"], perm=[0, 2, 3, 1]),
+                helper.make_node("Reshape", [f"{name}.t", shape], [name]),
+            ]
+            outputs.append(
+                helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, "n", len(bias)])
+            )
+    image = helper.make_tensor_value_info("input", onnx.TensorProto.FLOAT, [1, 3, "h", "w"])
+    graph = helper.make_graph(nodes, "yunet", [image], outputs, weights)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 11)]), path)
+
+
+def test_yunet_runs_through_opencv_and_its_boxes_are_mapped_back(tmp_path):
+    path = tmp_path / "yunet.onnx"
+    path.write_text("not a network")
     with pytest.raises(ValueError, match="cannot open it as YuNet"):
-        YuNet(tmp_path / "yunet.onnx")
-    monkeypatch.setattr(
-        cv2, "FaceDetectorYN", type("", (), {"create": lambda *_: FindsTheRedSquare()})
-    )
-    aligner = torch_align.load(detector=tmp_path / "yunet.onnx")
-    picture = np.zeros((1200, 1600, 3), np.uint8)
+        YuNet(path)
+    write_red_square_finder(path)
+    aligner = pickle.loads(pickle.dumps(torch_align.load(detector=path)))
+    picture = np.zeros((768, 1024, 3), np.uint8)
+    picture[..., 2] = 255
     assert len(aligner.predict(picture)) == 0
-    picture[100:900, 200:1000, 0] = 255
-    assert aligner.predict(picture).boxes.tolist() == [[200, 260, 1000, 900]]
+    picture[256:288, 512:544, 0] = 255
+    np.testing.assert_allclose(aligner.predict(picture).boxes, [[464, 233.6, 592, 336]], atol=0.01)
+    picture[256:384, 512:640, 0] = 255
+    found = aligner.predict(picture, min_face=160)
+    np.testing.assert_allclose(found.boxes, [[320, 166.4, 832, 576]], atol=0.01)
 
 
 def test_the_tally_follows_the_scoring_rules():

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from torch_align.data.labels import LabelledFace, picture_name
-from torch_align.data.tables import LabelError, read_csv, select_columns
+from torch_align.data.tables import LabelError, read_columns
 from torch_align.detection_metrics import MATCHING_IOU
 from torch_align.detectors import Detector
 from torch_align.images import Array, Picture
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 def read_box_table(path: Path) -> dict[str, list[Array]]:
     """The boxes of each picture in a CSV file with the columns image, x0, y0, x1 and y1."""
     boxes: dict[str, list[Array]] = {}
-    for row in select_columns(path, read_csv(path), ["image", "x0", "y0", "x1", "y1"]):
+    for row in read_columns(path, ["image", "x0", "y0", "x1", "y1"]):
         x0, y0, x1, y1 = box = row.numbers(1)
         if not (x0 < x1 and y0 < y1):
             raise row.error(f"the box ({x0:g}, {y0:g}, {x1:g}, {y1:g}) is empty or NaN")

@@ -9,10 +9,10 @@ from torch_align.data.labels import LabelledFace, Split, picture_name
 from torch_align.data.tables import (
     LabelError,
     Row,
+    read_columns,
     read_csv,
     read_lines,
     read_words,
-    select_columns,
 )
 from torch_align.files import find_files
 from torch_align.images import IMAGE_SUFFIXES, Array
@@ -64,7 +64,7 @@ def read_pts(path: Path) -> Array:
         key, colon, value = line.partition(":")
         if colon and key.strip().lower() == "n_points":
             declared = Row(path, number, [value]).numbers()[0]
-        elif not colon and (fields := line.strip("{}").split()):
+        elif not colon and (fields := line.strip().strip("{}").split()):
             row = Row(path, number, fields)
             if len(fields) != 2:
                 raise row.error(f"a point is two numbers, 'x y', not {line[:60]!r}")
@@ -149,7 +149,7 @@ def _celeba_file(root: Path, name: str) -> Path | None:
 
 def _celeba_faces(root: Path, path: Path, folder: str) -> list[LabelledFace]:
     if path.suffix == ".csv":
-        rows = select_columns(path, read_csv(path), ["image_id", *_CELEBA_COLUMNS])
+        rows = read_columns(path, ["image_id", *_CELEBA_COLUMNS])
     else:
         rows = read_words(path)
         count = rows.pop(0) if rows and len(rows[0].fields) == 1 else None
@@ -176,7 +176,7 @@ def _celeba_splits(root: Path) -> dict[str, Split]:
     if path is None:
         return {}
     if path.suffix == ".csv":
-        rows = select_columns(path, read_csv(path), ["image_id", "partition"])
+        rows = read_columns(path, ["image_id", "partition"])
     else:
         rows = read_words(path)
     for row in rows:

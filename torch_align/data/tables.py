@@ -2,7 +2,7 @@
 
 import csv
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +40,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
         raise LabelError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
     for number, line in enumerate(text.splitlines(), 1):
         if line.strip():
-            yield number, line.strip()
+            yield number, line
 
 
 def read_words(path: Path) -> list[Row]:
@@ -48,10 +48,15 @@ def read_words(path: Path) -> list[Row]:
     return [Row(path, number, line.split()) for number, line in read_lines(path)]
 
 
-def read_csv(path: Path) -> list[Row]:
-    """Rows of a CSV file. With semicolons between the fields, numbers may have decimal commas."""
+def read_csv(path: Path, header: Sequence[str] = ()) -> list[Row]:
+    """Rows of a CSV file, from the first line that has all the words of `header`.
+
+    With semicolons between the fields, numbers may have decimal commas.
+    """
     rows, delimiter = [], ""
     for number, line in read_lines(path):
+        if not delimiter and not all(word in line.lower() for word in header):
+            continue
         delimiter = delimiter or max(",;\t", key=line.count)
         try:
             fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -72,11 +77,12 @@ def _with_decimal_points(row: Row) -> Row:
     return row._replace(fields=[fixed(field) for field in row.fields])
 
 
-def select_columns(path: Path, rows: list[Row], columns: list[str]) -> list[Row]:
-    """The rows under a header, cut down to the named columns in that order."""
+def read_columns(path: Path, columns: list[str]) -> list[Row]:
+    """The rows under a CSV file's header, cut down to the named columns in that order."""
+    rows = read_csv(path, columns)
     header = [field.lower() for field in rows[0].fields] if rows else []
     if any(header.count(column) != 1 for column in columns):
-        raise LabelError(f"{path}: the first line must name the columns {', '.join(columns)} once")
+        raise LabelError(f"{path}: a header must name the columns {', '.join(columns)} once")
     order = [header.index(column) for column in columns]
     for row in rows[1:]:
         if len(row.fields) <= max(order) or any(row.fields[len(header) :]):
