@@ -1,4 +1,4 @@
-# Five points from MTFL. For CelebA or your own .pts files, pass --data.root FOLDER.
+# Five points from MTFL. For CelebA or your own five-point .pts files, pass --data.root FOLDER.
 seed_everything: 0
 model:
   class_path: torch_align.ClosedFormFit

@@ -103,6 +103,7 @@ def test_fit_saves_a_model_only_once_it_is_whole(capsys, cartoons, tmp_path):
     assert "only 2 of" in errors
 
     resume = [*arguments, "--ckpt_path", next(tmp_path.rglob("*.ckpt"))]
+    assert "other data settings" in run(capsys, *resume, "--data.copies", 3)[2]
     subprocess.run([sys.executable, REPOSITORY / "train.py", *map(str, resume)], check=True)
     aligner = torch_align.load(model)
     nme = torch_align.evaluate(aligner, cartoons)["nme"]
@@ -116,3 +117,32 @@ def test_every_config_parses(capsys, path):
     with pytest.raises(SystemExit, match="0"):
         main(["fit", "--config", str(path), "--print_config"])
     assert yaml.safe_load(capsys.readouterr().out)["model"]["class_path"].endswith("Fit")
+
+
+def test_a_mistyped_input_leaves_earlier_results(capsys, tmp_path):
+    (tmp_path / "out.json").write_text("[]")
+    assert run(capsys, "predict", tmp_path / "typo", "--output", tmp_path / "out.json")[0] == 1
+    assert (tmp_path / "out.json").read_text() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--test", "true"], "has no test faces"),
+        (["--output", "model.pt"], "must be a .safetensors file"),
+        (["--ckpt_path", REPOSITORY / "README.md"], "takes a .ckpt file"),
+        (["--trainer.limit_val_batches", "1.5"], "limit_val_batches"),
+    ],
+)
+def test_fit_refuses_bad_options_before_training(capsys, cartoons, tmp_path, options, message):
+    arguments = [
+        "--config",
+        REPOSITORY / "configs" / "five_points.yaml",
+        "--data.root",
+        cartoons / "trainset",
+    ]
+    status, _, errors = run(
+        capsys, "fit", *arguments, "--trainer.default_root_dir", tmp_path, *options
+    )
+    assert (status, list(tmp_path.rglob("*.ckpt"))) == (1, [])
+    assert message in errors

@@ -40,6 +40,7 @@ def draw_tile(
     tile = cv2.warpAffine(Picture.of(image).rgb(), matrix, (_TILE, _TILE))
     _dots(tile, labels.cpu() * scale + shift, 1.5, _RED)
     tile = draw(tile, (points.cpu() * scale + shift).unsqueeze(0), scheme)
+    tile[:28, :56] = 0
     cv2.putText(tile, caption, (6, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.6, _GREEN, 1, cv2.LINE_AA)
     return tile
 

@@ -34,7 +34,7 @@ def evaluate(
     """The fields of `ErrorSummary`, overall and by folder, with the settings that gave them.
 
     Args:
-        aligner: The model. It may have more points than the labels, as 68 have the usual 5.
+        aligner: The model. Of 68 points and 5, on either side, the 5 are scored.
         data: A folder in a layout that `LandmarkDataModule` reads.
         split: By default "test", or "all" if the data has no test part.
         subset: Only the faces in these folders of `data`.
@@ -56,10 +56,11 @@ def evaluate(
         else labelled.required(split)
     )
 
-    scheme = labelled.scheme
+    scheme = min(labelled.scheme, aligner.scheme, key=len)
     normaliser = scheme.normaliser_name(normaliser)
     failure = failure or failure_threshold(normaliser)
     labels = torch.from_numpy(np.stack([face.points for face in faces]))
+    labels = labelled.scheme.convert(labels, scheme)
     face_boxes = torch.from_numpy(np.array([face.box for face in faces]))
     lengths = scheme.normaliser(normaliser, labels, face_boxes)
     if not (lengths > 0).all():

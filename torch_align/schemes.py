@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torch_align.geometry import box_size, extent
@@ -75,12 +77,13 @@ class Scheme:
             return points[..., self.groups[name], :].mean(-2)
         raise ValueError(f"scheme {self.name!r} ({len(self)} points) has no point {name!r}")
 
-    def convert(self, points: Tensor, target: "Scheme") -> Tensor:
+    def convert(self, points: Tensor | NDArray[Any], target: "Scheme") -> Tensor:
         """This scheme's (..., L, 2) points as those of a smaller one.
 
         >>> IBUG68.convert(torch.zeros(68, 2), FIVE).shape
         torch.Size([5, 2])
         """
+        points = torch.as_tensor(points)
         return torch.stack([self.locate(points, name) for name in target.names], -2)
 
     def normaliser(self, name: str, points: Tensor, boxes: Tensor) -> Tensor:

@@ -1,17 +1,47 @@
 """`torch-align fit`: LightningCLI, and a model file at the end."""
 
+import copy
 import os
 import sys
+import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import yaml
+from lightning import Callback
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from torch_align.model_file import ModelCard, write_model
 from torch_align.training import ClosedFormFit, DetectorFit
 
 _TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 1}
+
+
+_EXAMPLE = """Train a model from a config, such as:
+torch-align fit --config configs/my_faces.yaml --data.root FOLDER --output mine.safetensors.
+`--data.help LandmarkDataModule` and `--model.help ClosedFormFit` list their options."""
+
+
+class _SameRecipe(Callback):
+    """Refuses to resume with other data or settings: the result would match neither."""
+
+    def __init__(self, recipe: dict[str, Any]) -> None:
+        self.recipe = copy.deepcopy(
+            {key: recipe[key] for key in ("seed_everything", "model", "data")}
+        )
+        self.recipe["data"].get("init_args", {}).pop("num_workers", None)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.recipe
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if changed := [key for key, value in self.recipe.items() if state_dict[key] != value]:
+            raise ValueError(
+                f"the checkpoint was made with other {' and '.join(changed)} settings; "
+                "--ckpt_path resumes a run, and does not fine-tune"
+            )
 
 
 class FitCLI(LightningCLI):
@@ -34,15 +64,28 @@ class FitCLI(LightningCLI):
             "--test", type=bool, default=False, help="At the end, score the test part for the card."
         )
 
+    def _parse_ckpt_path(self) -> None:
+        path = self.config["fit"]["ckpt_path"]
+        if path and Path(path).is_file() and not zipfile.is_zipfile(path):
+            raise ValueError(f"--ckpt_path takes a .ckpt file from a run's log folder, not {path}")
+        super()._parse_ckpt_path()
+
     def before_fit(self) -> None:
-        output = self.config["fit"]["output"]
-        # Checked now, not after the training that it would waste.
-        if output and Path(output).suffix != ".safetensors":
-            raise ValueError(f"--output must be a .safetensors file, not {output}")
-        if output:
+        """Refuse now what would otherwise fail after the training, and waste it."""
+        settings, data = self.config["fit"], self.datamodule
+        if output := settings["output"]:
+            if Path(output).suffix != ".safetensors":
+                raise ValueError(f"--output must be a .safetensors file, not {output}")
             Path(output).parent.mkdir(parents=True, exist_ok=True)
             if Path(output).is_dir() or not os.access(Path(output).parent, os.W_OK):
                 raise PermissionError(f"{output}: cannot be written")
+        if settings["test"]:
+            data.test_dataloader()
+        if not data.val_dataloader():
+            print("No faces are set aside for validation.", file=sys.stderr)
+        if isinstance(self.model, ClosedFormFit) and self.trainer.max_epochs is None:
+            self.trainer.fit_loop.max_epochs = len(self.model.cascade.stages)
+        self.trainer.callbacks.append(_SameRecipe(self._recipe()))  # type: ignore[attr-defined]
 
     def after_fit(self) -> None:
         settings, module = self.config["fit"], self.model
@@ -60,13 +103,13 @@ class FitCLI(LightningCLI):
         )
         # Saved first, so that a bad test picture cannot cost the model.
         write_model(path, parts, card)
+        print(f"Saved {path}")
         for score in (self.trainer.validate, self.trainer.test)[: 1 + settings["test"]]:
             for figures in score(module, datamodule=self.datamodule, verbose=False):
                 card.figures.update(figures)
         write_model(path, parts, card)
         for name, value in card.figures.items():
             print(f"{name}: {value:.3f}")
-        print(f"Saved {path}")
 
     def _recipe(self) -> dict[str, Any]:
         dumped = yaml.safe_load(self._parser("fit").dump(self.config["fit"], skip_none=False))
@@ -85,6 +128,13 @@ def _without_folders(value: Any) -> Any:
 
 
 def run(arguments: list[str]) -> int:
+    if not any(
+        word.startswith(("-c", "--config", "--model", "-h", "--help", "--data.help"))
+        for word in arguments
+    ):
+        raise ValueError(f"fit needs --config. {_EXAMPLE}")
+    # Lightning's remarks on our choices: no validation part, and threads in place of workers.
+    warnings.filterwarnings("ignore", "Total length of `list`|.*many workers|.*LeafSpec")
     # LightningCLI warns when it is given arguments and the process has some too.
     program, sys.argv = sys.argv, sys.argv[:1]
     try:
@@ -95,8 +145,10 @@ def run(arguments: list[str]) -> int:
             seed_everything_default=0,
             trainer_defaults=_TRAINER_DEFAULTS,
             auto_configure_optimizers=False,
-            parser_kwargs={"prog": "torch-align"},
+            parser_kwargs={"prog": "torch-align", "fit": {"description": _EXAMPLE}},
         )
+    except MisconfigurationException as error:
+        raise ValueError(str(error)) from error
     finally:
         sys.argv = program
     return 0

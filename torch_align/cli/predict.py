@@ -24,7 +24,8 @@ def load_aligner(options: argparse.Namespace) -> Aligner:
     try:
         torch.empty(0, device=options.device)
     except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"cannot use the device {options.device!r}: {error}") from None
+        cause = str(error).split(". ")[0]
+        raise ValueError(f"cannot use the device {options.device!r}: {cause}") from None
     return load(options.model, device=options.device, detector=options.detector)
 
 
@@ -45,11 +46,11 @@ def run(options: argparse.Namespace) -> int:
             records.append(_failure(path, error))
 
     text = "[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n"
-    if options.output:
-        write_atomically(options.output, text.encode())
-    else:
-        sys.stdout.write(text)
     failed = sum("error" in record for record in records)
+    if not options.output:
+        sys.stdout.write(text)
+    elif failed < len(records):  # A mistyped input must not wipe earlier results.
+        write_atomically(options.output, text.encode())
     if failed and len(records) > 1:
         print(f"torch-align: {failed} of {len(records)} inputs failed", file=sys.stderr)
     return 1 if failed else 0

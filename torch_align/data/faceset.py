@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -55,9 +54,18 @@ class FaceSet:
     def _contents(self) -> tuple[Scheme, list[LabelledFace]]:
         """The scheme, and the faces that are used, each marked with the part that it is in."""
         scheme, faces = read_faces(self.root, self._scheme)
-        for part in chain(*filter(None, (self.train, self.test, self.exclude, self.only))):
-            if not any(is_under(face.name, [part]) for face in faces):
-                raise LabelError(f"{self.root}: has no labelled face under {part!r}")
+        options = {
+            "train": self.train,
+            "test": self.test,
+            "exclude": self.exclude,
+            "subset": self.only,
+        }
+        for option, parts in options.items():
+            for part in parts or ():
+                if not any(is_under(face.name, [part]) for face in faces):
+                    raise LabelError(
+                        f"{self.root}: has no labelled face under {part!r}, which `{option}` names"
+                    )
 
         training = [face.name for face in faces if face.split != "test"]
         validation = {face.name for face in faces if face.split == "validation"}
@@ -88,9 +96,12 @@ class FaceSet:
         """The faces of one part, with their boxes."""
         if split not in self._splits:
             faces = [face for face in self._contents[1] if face.split == split]
+            if missing := [face.path for face in faces if not face.path.is_file()]:
+                share = f"{len(missing)} of the {len(faces)} {split} pictures are missing"
+                raise LabelError(
+                    f"{missing[0]}: is labelled, but there is no such picture; {share}"
+                )
             for face in faces:
-                if not face.path.is_file():
-                    raise LabelError(f"{face.path}: is labelled, but there is no such picture")
                 if np.isfinite(face.points).all(1).sum() < 2:
                     raise LabelError(f"{face.path}: has fewer than two labelled points")
             self._splits[split] = self._with_boxes(faces)

@@ -105,7 +105,10 @@ def _read_pts_folder(root: Path, scheme: Scheme | None) -> tuple[Scheme, list[La
     for label, face in labelled.items():
         if scheme is None or len(face.points) != len(scheme):
             wanted = " or ".join(str(len(s)) for s in ([scheme] if scheme else SCHEMES.values()))
-            raise LabelError(f"{label}: has {len(face.points)} points where {wanted} are expected")
+            hint = "" if scheme else "; other counts need a `scheme`"
+            raise LabelError(
+                f"{label}: has {len(face.points)} points where {wanted} are expected{hint}"
+            )
     assert scheme is not None
     return scheme, list(labelled.values())
 
