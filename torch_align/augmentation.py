@@ -30,7 +30,8 @@ class Example(NamedTuple):
 def cut_out(picture: Picture, points: Array, box: Array, largest: float) -> Example:
     """The surroundings of a face, in grey, shrunk if its box is over `largest` pixels."""
     size = math.sqrt((box[2] - box[0]) * (box[3] - box[1]))
-    left, top = (max(0, math.floor(value - size)) for value in box[:2])
+    # On the pyramid's grid of blocks, so that a face scores the same as in its whole picture.
+    left, top = (max(0, math.floor((value - size) / 64) * 64) for value in box[:2])
     right = min(picture.width, math.ceil(box[2] + size))
     bottom = min(picture.height, math.ceil(box[3] + size))
     pixels = cv2.cvtColor(picture.rgb((left, top, right, bottom)), cv2.COLOR_RGB2GRAY)

@@ -110,12 +110,13 @@ class Picture:
             pixels = self._source[top:bottom, left:right]
         if pixels.dtype != np.uint8:
             pixels = pixels.astype(np.float32, copy=False)
-            if self._checks_range:
-                self._check_range(pixels)
         if pixels.shape[2] == 3 and pixels.strides[2] != pixels.itemsize:
             # Ten times as fast as NumPy at interleaving planes.
-            return cv2.merge([pixels[..., channel] for channel in range(3)])
-        return np.ascontiguousarray(pixels)
+            pixels = cv2.merge([pixels[..., channel] for channel in range(3)])
+        pixels = np.ascontiguousarray(pixels)
+        if pixels.dtype != np.uint8 and self._checks_range:
+            self._check_range(pixels)
+        return pixels
 
     def around(self, region: Region) -> tuple[Array, Region]:
         """Pixels as `region` gives them that contain the region, and where it lies in them."""
