@@ -24,5 +24,6 @@ data:
       - lfpw/trainset/image_0215.jpg
       - lfpw/trainset/image_0828.jpg
       - lfpw/trainset/image_0862.jpg
+    copies: 5
 trainer:
   default_root_dir: runs/paper_lfpw

@@ -11,7 +11,7 @@ from torch_align.augmentation import degrade
 from torch_align.data.loading import RandomDataset
 from torch_align.data.scenes import Scene, Source
 from torch_align.images import Array, Picture
-from torch_align.models.detector import BACKGROUND, FACE_SIZE, STRIDE, halve
+from torch_align.models.search import BACKGROUND, FACE_SIZE, STRIDE, halve
 
 FACE, NO_FACE, IGNORED = 1, 0, -1
 

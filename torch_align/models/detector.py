@@ -1,33 +1,34 @@
 """A small convolutional face detector that knows one octave of sizes and runs on a pyramid."""
 
 import copy
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from torch_align.images import Array, Picture
+from torch_align.models.search import (
+    BACKGROUND,
+    FACE_SIZE,
+    STRIDE,
+    close_up,
+    merge,
+    pack,
+    passes,
+)
 
-STRIDE = 8
-# The box size, in a level's pixels, in the middle of the octave that the network knows.
-FACE_SIZE = 27.0
-BACKGROUND = 128
 DEFAULT_MIN_FACE = 40.0
 
-# The finest level shows a face of `min_face` this high, which makes its box about 18 pixels.
-_SMALLEST_FACE = 23.0
-_SMALLEST_LEVEL = 16
-# Levels this small share one pass, since a pass's fixed cost is then most of its time.
-_SHARED_PASS_PIXELS = 160 * 160
+# The finest level shows a face of `min_face` this high, which makes its box about 17 pixels.
+_SMALLEST_FACE = 21.0
 # Larger levels go through in bands, so that memory stays bounded.
 _BAND_PIXELS = 1 << 20
-# Cells this far under the threshold still vote on their face's box.
-_VOTE = 0.6
+# Candidates with scores in this range get a second look. Cells under it are dropped.
+_DOUBTFUL = (0.35, 0.9)
+_CLOSE_UP_BATCH = 64
 
 
 class Detections(NamedTuple):
@@ -101,21 +102,41 @@ class FaceDetector(nn.Module):
         if self.batch_norm and self.training:
             return self.fused().find_faces(picture, min_face, threshold)
         threshold = self.threshold.item() if threshold is None else threshold
-        found = [np.zeros((0, 5), np.float32)]
-        for levels in _passes(picture.rgb(), _SMALLEST_FACE / min_face):
-            sheet, lefts = _side_by_side(levels)
-            cells = self._cells(sheet, _VOTE * threshold)
-            x, y = cells[:, 1], cells[:, 2] - STRIDE
-            for level, left in zip(levels, lefts, strict=True):
-                height, width = level.shape[:2]
-                inside = cells[
-                    (x >= left) & (x < left + width - 0.5) & (y >= 0) & (y < height - 0.5)
-                ]
-                zoom = np.array([picture.width / width, picture.height / height], np.float32)
-                centre = (inside[:, 1:3] - np.array([left, STRIDE], np.float32) + 0.5) * zoom - 0.5
-                half = inside[:, 3:] * zoom / 2
-                found.append(np.hstack((inside[:, :1], centre - half, centre + half)))
-        return _merge(np.concatenate(found), threshold)
+        pixels, found = picture.rgb(), [np.zeros((0, 5), np.float32)]
+        for levels in passes(pixels, _SMALLEST_FACE / min_face):
+            sheet, corners = pack(levels)
+            cells = self._cells(sheet, min(_DOUBTFUL[0], threshold))
+            for level, corner in zip(levels, corners, strict=True):
+                size, centres = np.array(level.shape[1::-1]), cells[:, 1:3] - corner
+                inside = ((centres >= 0) & (centres < size - 0.5)).all(1)
+                if inside.any():
+                    zoom = (picture.width, picture.height) / size
+                    centre, half = (
+                        (centres[inside] + 0.5) * zoom - 0.5,
+                        cells[inside, 3:] * zoom / 2,
+                    )
+                    found.append(np.hstack((cells[inside, :1], centre - half, centre + half)))
+        boxes, scores = merge(np.concatenate(found, dtype=np.float32))
+        doubtful = np.flatnonzero(scores < _DOUBTFUL[1])
+        for first in range(0, len(doubtful), _CLOSE_UP_BATCH):
+            some = doubtful[first : first + _CLOSE_UP_BATCH]
+            scores[some] = self._look_again(pixels, boxes[some], scores[some])
+        best = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > threshold)]
+        return Detections(torch.from_numpy(boxes[best]), torch.from_numpy(scores[best]))
+
+    def _look_again(self, pixels: Array, boxes: Array, scores: Array) -> Array:
+        """Scores that also count each box centred at the network's best size, and mirrored."""
+        close_ups = np.stack([close_up(pixels, box) for box in boxes])
+        maps = self._maps(np.concatenate((close_ups, close_ups[:, :, ::-1])))
+        middle = maps.shape[1] // 2
+        logits = maps[:, middle, middle, 0].view(2, -1).sum(0) + torch.from_numpy(scores).logit()
+        return (logits / 3).sigmoid().numpy()
+
+    def _maps(self, pixels: Array) -> Tensor:
+        """`forward` from (B, H, W, 3) uint8 to (B, H / 8, W / 8, 5) float32 on the CPU."""
+        images = torch.from_numpy(pixels).to(self.threshold).permute(0, 3, 1, 2)
+        with torch.autocast(images.device.type, enabled=False):
+            return self(images.div_(255)).permute(0, 2, 3, 1).float().cpu()
 
     def _cells(self, sheet: Array, least: float) -> Array:
         """(N, 5) score, centre and sides of the cells that score over `least`."""
@@ -124,11 +145,9 @@ class FaceDetector(nn.Module):
         bands = []
         for top in range(0, len(sheet), rows):
             first = max(top - halo, 0)
-            band = torch.from_numpy(sheet[None, first : top + rows + halo]).to(self.threshold)
-            with torch.autocast(band.device.type, enabled=False):
-                maps = self(band.permute(0, 3, 1, 2).div_(255))[0].permute(1, 2, 0)
+            maps = self._maps(sheet[None, first : top + rows + halo])[0]
             bands.append(maps[(top - first) // STRIDE :][: rows // STRIDE])
-        grid = torch.cat(bands).float().cpu()
+        grid = torch.cat(bands)
         scores = grid[..., 0].sigmoid().numpy()
         row, column = np.nonzero(scores > least)
         cells = grid.numpy()[row, column]
@@ -139,55 +158,3 @@ class FaceDetector(nn.Module):
 
     def config(self) -> dict[str, Any]:
         return {"widths": self.widths, "depth": self.depth, "batch_norm": self.batch_norm}
-
-
-def halve(pixels: Array) -> Array:
-    size = [(length + 1) // 2 for length in pixels.shape[1::-1]]
-    # At a half, bilinear interpolation is the mean of four pixels.
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
-
-
-def _passes(pixels: Array, scale: float) -> Iterator[list[Array]]:
-    """The pyramid's levels, grouped into passes of the network."""
-    size = [max(round(length * scale), 1) for length in pixels.shape[1::-1]]
-    while pixels.shape[1] > 2 * size[0]:
-        pixels = halve(pixels)
-    level, shared = cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR), []
-    while min(level.shape[:2]) >= _SMALLEST_LEVEL:
-        if level.shape[0] * level.shape[1] > _SHARED_PASS_PIXELS:
-            yield [level]
-        else:
-            shared.append(level)
-        level = halve(level)
-    if shared:
-        yield shared
-
-
-def _side_by_side(levels: list[Array]) -> tuple[Array, list[int]]:
-    """One picture of the levels with a border round each, and their left edges."""
-    widths = [STRIDE * math.ceil(level.shape[1] / STRIDE + 2) for level in levels]
-    lefts = [STRIDE + sum(widths[:index]) for index in range(len(levels))]
-    # Few distinct sizes, because the convolutions are compiled anew for each.
-    size = [16 * math.ceil(length / 16) for length in (len(levels[0]) + 2 * STRIDE, sum(widths))]
-    sheet = np.full((*size, 3), BACKGROUND, np.uint8)
-    for level, left in zip(levels, lefts, strict=True):
-        sheet[STRIDE : STRIDE + len(level), left : left + level.shape[1]] = level
-    return sheet, lefts
-
-
-def _merge(cells: Array, threshold: float) -> Detections:
-    """One box a face from (N, 5) scores and boxes: the mean of those that overlap the best."""
-    scores, boxes, starts, ends = cells[:, 0], cells[:, 1:], cells[:, 1:3], cells[:, 3:]
-    areas = (ends - starts).prod(1)
-    kept: list[int] = []
-    voted = []
-    rectangles = np.hstack((starts, ends - starts)).tolist()
-    for index in cv2.dnn.NMSBoxes(rectangles, scores.tolist(), threshold, 0.3):
-        shared = (np.minimum(ends, ends[index]) - np.maximum(starts, starts[index])).clip(0).prod(1)
-        # A box mostly inside a better one, or around it, is a part of the same face.
-        if not (shared[kept] > 0.6 * np.minimum(areas[kept], areas[index])).any():
-            votes = (shared > 0.45 * (areas + areas[index] - shared)) * scores**2
-            kept.append(int(index))
-            voted.append(votes @ boxes / votes.sum())
-    merged = np.array(voted, np.float32).reshape(-1, 4)
-    return Detections(torch.from_numpy(merged), torch.from_numpy(scores[kept]))

@@ -31,7 +31,7 @@ class DetectorFit(LightningModule):
         detector: FaceDetector,
         learning_rate: float = 5e-3,
         weight_decay: float = 0.05,
-        false_per_scene: float = 0.15,
+        false_per_scene: float = 0.05,
     ) -> None:
         super().__init__()
         self.detector = detector
