@@ -49,13 +49,23 @@ def small_cascade(windows=(400, 240, 140), rank=None, **hog):
 
 
 def random_cascade(seed=0, **options):
+    return randomised(small_cascade(**options), seed)
+
+
+def randomised(cascade, seed=0):
     """Untrained, but every stage moves the points by a few pixels."""
     torch.manual_seed(seed)
-    cascade = small_cascade(**options)
     cascade.set_shapes(torch.tensor(FIVE_POINTS[None]), torch.tensor([[-0.5, -0.5, 0.5, 0.5]]))
-    for parameter in cascade.parameters():
-        torch.nn.init.normal_(parameter, std=3)
+    for module in cascade.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            if isinstance(module, Linear) or name == "bias":
+                torch.nn.init.normal_(parameter, std=3 if isinstance(module, Linear) else 0.3)
     return cascade
+
+
+def smooth_image(channels, height, width):
+    coarse = torch.rand(1, channels, height // 5 + 2, width // 5 + 2)
+    return torch.nn.functional.interpolate(coarse, (height, width), mode="bicubic")[0].clamp(0, 1)
 
 
 def quiet_trainer(**options):

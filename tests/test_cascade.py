@@ -6,16 +6,11 @@ import pytest
 import torch
 from torch.func import functional_call
 
-from tests.helpers import random_cascade
+from tests.helpers import random_cascade, smooth_image
 from torch_align import HOG, Cascade, Linear, Stage
 from torch_align.ops import Pyramid
 
 BOX = torch.tensor([[12.0, 10, 52, 54]])
-
-
-def smooth_image(channels, height, width):
-    coarse = torch.rand(1, channels, height // 5 + 2, width // 5 + 2)
-    return torch.nn.functional.interpolate(coarse, (height, width), mode="bicubic")[0].clamp(0, 1)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -16,15 +16,19 @@ if TYPE_CHECKING:
 _MODULES = {
     "aligner": ("Aligner", "load"),
     "augmentation": ("Augmentation", "Jitter"),
-    "data": ("DetectionDataModule", "LandmarkDataModule", "Source"),
+    "data": ("DetectionDataModule", "LandmarkDataModule", "OtherFaces", "Source"),
     "detectors": ("YuNet", "load_detector"),
     "drawing": ("draw",),
     "evaluation": ("evaluate",),
     "faces": ("Faces",),
     "model_file": ("ModelCard",),
-    "models": ("HOG", "Cascade", "FaceDetector", "Linear", "Stage"),
+    "models": ("Cascade", "FaceDetector", "Stage"),
+    "models.features": ("HOG",),
+    "models.network": ("CellConvolution", "Network"),
+    "models.regressors": ("Linear",),
+    "models.voting": ("Crop", "VotingResNet"),
     "schemes": ("FIVE", "IBUG68", "Scheme"),
-    "training": ("ClosedFormFit", "DetectorFit"),
+    "training": ("ClosedFormFit", "DetectorFit", "GradientFit", "Phase"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

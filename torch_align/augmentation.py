@@ -17,6 +17,7 @@ from torch_align.schemes import Scheme
 # An augmented face's picture is this many box sizes across.
 _CANVAS = 2.0
 _MESH = 32
+_LID_POINTS = ("outer", "top_outer", "top_inner", "inner", "bottom_outer", "bottom_inner")
 
 
 class Example(NamedTuple):
@@ -53,6 +54,48 @@ def resize_and_roll(face: Example, scale: float = 1, roll: float = 0) -> Example
     return Example(pixels, (points + 0.5) * scale - 0.5, (box + 0.5) * scale - 0.5)
 
 
+def shut_eyes(face: Example, scheme: Scheme, random: np.random.Generator) -> Example:
+    """The face with its upper lids stretched down. Eyes without labelled lids stay as they are."""
+    pixels, points, left_open = face.pixels.copy(), face.points.copy(), random.random() ** 2 * 0.6
+    for side in (
+        ("left", "right") if random.random() < 0.85 else random.choice(("left", "right"), 1)
+    ):
+        names = [f"{side}_eye_{part}" for part in _LID_POINTS]
+        if set(names) <= set(scheme.names):
+            eye = [scheme.names.index(name) for name in names]
+            if np.isfinite(points[eye]).all():
+                points[eye[1:3]] = _lower_lid(pixels, points[eye], left_open + 0.1)
+    return Example(pixels, points, face.box)
+
+
+def _lower_lid(pixels: Array, eye: Array, left_open: float) -> Array:
+    """Redraw one eye in place. Returns the upper lid's two points."""
+    along = eye[3] - eye[0]
+    width = float(np.hypot(*along))
+    left, top = np.maximum(eye.mean(0) - width, 0).astype(int)
+    patch = pixels[top : top + int(2 * width), left : left + int(2 * width)]
+    if width < 6 or not patch.size:
+        return eye[1:3]
+    down = np.array([-along[1], along[0]]) * np.sign(along[0]) / width
+    axes = np.column_stack((along / width, down))
+    s, t = ((eye - eye[0]) @ axes).T
+    grid = np.stack(np.meshgrid(*map(np.arange, patch.shape[::-1])), -1)
+    grid_s, grid_t = np.moveaxis((grid + np.array([left, top]) - eye[0]) @ axes, -1, 0)
+
+    def lids(where: Array) -> tuple[Array, Array]:
+        upper = np.interp(where, s[:4], t[:4])
+        return upper, np.maximum(np.interp(where, s[[0, 4, 5, 3]], t[[0, 4, 5, 3]]) - upper, 0)
+
+    upper, gap = lids(grid_s)
+    drop, skin = (1 - left_open) * gap, 0.35 * width
+    stretched = (grid_t - upper + skin) / (skin + drop)
+    squeezed = (upper + gap - grid_t) / (gap - drop + 1e-6)
+    moved = drop * np.minimum(stretched, squeezed).clip(0, 1)
+    source = (grid - moved[..., None] * down).astype(np.float32)
+    patch[:] = cv2.remap(patch, source, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return eye[1:3] + (1 - left_open) * lids(s[1:3])[1][:, None] * down
+
+
 def degrade(
     pixels: Array, random: np.random.Generator, gamma: float, blur: float, noise: float
 ) -> Array:
@@ -84,6 +127,9 @@ class Augmentation:
         bend: The standard deviation of a smooth random warp, which makes new face shapes.
         sizes: The range of the box's size afterwards, in pixels.
         occlusion: The share of faces that are partly covered by a piece of their surroundings.
+        clutter: The share of faces partly covered by a piece of another face's picture. Twice as
+            many have their own picture pasted on such a piece, so that its border means little.
+        blink: The share of faces whose eyes are drawn partly or fully shut, if they have lids.
         gamma: The largest change in the logarithm of gamma, and the largest loss of contrast.
         blur: The largest standard deviation of a blur.
         noise: The largest standard deviation of added noise, in grey levels.
@@ -96,20 +142,37 @@ class Augmentation:
     bend: float = 0.015
     sizes: tuple[float, float] = (64.0, 180.0)
     occlusion: float = 0.3
+    clutter: float = 0.0
+    blink: float = 0.0
     gamma: float = 0.5
     blur: float = 0.012
     noise: float = 6.0
 
-    def __call__(self, face: Example, scheme: Scheme, random: np.random.Generator) -> Example:
+    def __call__(
+        self, face: Example, scheme: Scheme, random: np.random.Generator, other: Array | None = None
+    ) -> Example:
+        """A varied copy. `other` is the grey picture that clutter is taken from."""
+        if self.blink and random.random() < self.blink:
+            face = shut_eyes(face, scheme, random)
         size = math.exp(random.uniform(*np.log(self.sizes)))
         flip = self.mirror and random.random() < 0.5
-        pixels, points, box = self._warp(face, size, flip, random)
+        behind = other if other is not None and random.random() < 2 * self.clutter else None
+        pixels, points, box = self._warp(face, size, flip, behind, random)
+        if other is not None and random.random() < self.clutter:
+            _occlude(pixels, size, random, other)
         if random.random() < self.occlusion:
             _occlude(pixels, size, random)
         pixels = degrade(pixels, random, self.gamma, self.blur * size, self.noise)
         return Example(pixels, points[scheme.mirror] if flip else points, box)
 
-    def _warp(self, face: Example, size: float, flip: bool, random: np.random.Generator) -> Example:
+    def _warp(
+        self,
+        face: Example,
+        size: float,
+        flip: bool,
+        behind: Array | None,
+        random: np.random.Generator,
+    ) -> Example:
         centre, sides = (face.box[:2] + face.box[2:]) / 2, face.box[2:] - face.box[:2]
         old_size = math.sqrt(sides.prod())
         angle = math.radians(random.normal(0, self.roll))
@@ -126,7 +189,8 @@ class Augmentation:
         ticks = (np.arange(_MESH + 2) - 0.5) * side / _MESH - 0.5 - middle
         mesh = np.stack(np.meshgrid(ticks, ticks), -1) @ np.linalg.inv(forward)
         source = (mesh - displacement(mesh)) * old_size + centre
-        pixels = _remap(face.pixels, source.astype(np.float32), side)
+        backdrop = None if behind is None else _piece(behind, side, random)
+        pixels = _remap(face.pixels, source.astype(np.float32), side, backdrop)
 
         # The picture needs the warp backwards and the points need it forwards: invert it.
         points = original = (face.points - centre) / old_size
@@ -150,24 +214,35 @@ class Augmentation:
         return displacement
 
 
-def _remap(pixels: Array, mesh: Array, side: int) -> Array:
+def _remap(pixels: Array, mesh: Array, side: int, backdrop: Array | None) -> Array:
     """Warp by a coarse mesh of source positions that reaches half a cell past each edge."""
     scale = _MESH / side
     grow = np.array([[scale, 0, scale / 2 + 0.5], [0, scale, scale / 2 + 0.5]])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     xs, ys = (cv2.warpAffine(part, grow, (side, side), flags=flags) for part in cv2.split(mesh))
-    return cv2.remap(pixels, xs, ys, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    border = cv2.BORDER_REPLICATE if backdrop is None else cv2.BORDER_TRANSPARENT
+    return cv2.remap(pixels, xs, ys, cv2.INTER_LINEAR, backdrop, border)
 
 
-def _occlude(pixels: Array, size: float, random: np.random.Generator) -> None:
-    """Cover an ellipse near the middle with what is in a corner."""
+def _piece(pixels: Array, side: int, random: np.random.Generator) -> Array:
+    """A square from a picture, resized, and on its side so that it holds no upright face."""
+    length = max(1, int(min(pixels.shape) * random.uniform(0.1, 0.4)))
+    top, left = (random.integers(total - length + 1) for total in pixels.shape)
+    return cv2.resize(cv2.transpose(pixels[top : top + length, left : left + length]), (side, side))
+
+
+def _occlude(
+    pixels: Array, size: float, random: np.random.Generator, other: Array | None = None
+) -> None:
+    """Cover an ellipse near the middle with a piece of `other`, or with what is in a corner."""
     side = max(int(0.7 * size), 1)
     x, y = ((len(pixels) - side) / 2 + random.uniform(-0.5, 0.5, 2) * size).astype(int)
     u, v = random.integers(0, 2, 2) * (len(pixels) - side)
     mask = np.zeros((side, side), np.uint8)
     axes = (random.uniform(0.15, 0.5, 2) * side).astype(int).tolist()
     cv2.ellipse(mask, (side // 2, side // 2), axes, random.uniform(0, 180), 0, 360, (1,), -1)
-    cover = pixels[v : v + side, u : u + side].T.copy()
+    corner = pixels[v : v + side, u : u + side]
+    cover = corner.T.copy() if other is None else _piece(other, side, random)
     np.copyto(pixels[y : y + side, x : x + side], cover, where=mask.view(bool))
 
 

@@ -15,17 +15,16 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from torch_align import models
 from torch_align.files import write_atomically
-from torch_align.models import HOG, Cascade, FaceDetector, Linear, Stage
 from torch_align.schemes import Scheme
 
 FORMAT_VERSION = 1
 WEIGHTS = Path(__file__).parent / "weights"
 
 _KEY = "torch_align"
-_CLASSES: dict[str, Any] = {
-    c.__name__: c for c in (Cascade, Stage, HOG, Linear, FaceDetector, Scheme)
-}
+_CLASSES: dict[str, Any] = {name: getattr(models, name) for name in models.__all__}
+_CLASSES["Scheme"] = Scheme
 
 
 class ModelFileError(ValueError):

@@ -86,6 +86,26 @@ class Scheme:
         points = torch.as_tensor(points)
         return torch.stack([self.locate(points, name) for name in target.names], -2)
 
+    @cached_property
+    def with_groups(self) -> "Scheme":
+        """The scheme of this one's points followed by its groups."""
+        return Scheme(self.name, [*self.names, *self.groups])
+
+    def adopt(self, points: Tensor, source: "Scheme") -> Tensor:
+        """Another scheme's (..., M, 2) points as those of `with_groups`, NaN where it has none.
+
+        >>> IBUG68.adopt(torch.zeros(5, 2), FIVE).isfinite().all(1).nonzero().flatten()
+        tensor([30, 48, 54, 68, 69])
+        """
+        shared = {*source.names, *(name for name in source.groups if name in self.names)}
+        if len(shared.intersection(self.with_groups.names)) < 2:
+            raise ValueError(f"schemes {self.name!r} and {source.name!r} share under two points")
+        unknown = torch.full_like(points[..., 0, :], torch.nan)
+        names = self.with_groups.names
+        return torch.stack(
+            [source.locate(points, n) if n in shared else unknown for n in names], -2
+        )
+
     def normaliser(self, name: str, points: Tensor, boxes: Tensor) -> Tensor:
         """The (...,) length that errors are divided by. "box" is the root of the box's area."""
         if name == BOX_NORMALISER:

@@ -13,8 +13,9 @@ from lightning import Callback
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from torch_align.model_file import ModelCard, write_model
-from torch_align.training import ClosedFormFit, DetectorFit
+from torch_align.model_file import ModelCard, read_model, write_model
+from torch_align.training import DetectorFit
+from torch_align.training.landmark_fit import LandmarkFit
 
 _TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 1}
 
@@ -58,6 +59,7 @@ class FitCLI(LightningCLI):
             type=str | None,
             help="The model file. Default: model.safetensors in the log.",
         )
+        add("--start", type=str | None, help="A model file of the same layers, to train further.")
         add("--description", type=str, default="", help="For the model's card.")
         add("--licence", type=str, default="", help="For the model's card.")
         add(
@@ -79,20 +81,22 @@ class FitCLI(LightningCLI):
             Path(output).parent.mkdir(parents=True, exist_ok=True)
             if Path(output).is_dir() or not os.access(Path(output).parent, os.W_OK):
                 raise PermissionError(f"{output}: cannot be written")
+        if settings["start"]:
+            _start_from(settings["start"], self.model)
         if settings["test"]:
             data.test_dataloader()
         if not data.val_dataloader():
             print("No faces are set aside for validation.", file=sys.stderr)
-        if isinstance(self.model, ClosedFormFit) and self.trainer.max_epochs is None:
-            self.trainer.fit_loop.max_epochs = len(self.model.cascade.stages)
+        if isinstance(self.model, LandmarkFit) and self.trainer.max_epochs is None:
+            self.trainer.fit_loop.max_epochs = self.model.epochs
         self.trainer.callbacks.append(_SameRecipe(self._recipe()))  # type: ignore[attr-defined]
 
     def after_fit(self) -> None:
         settings, module = self.config["fit"], self.model
-        if isinstance(module, ClosedFormFit) and not module.finished:
+        if isinstance(module, LandmarkFit) and not module.finished:
             raise ValueError(
-                f"no model was saved: only {int(module.solved)} of {len(module.cascade.stages)} "
-                "stages are solved; resume with --ckpt_path and one epoch a stage"
+                f"no model was saved: only {int(module.epochs_done)} of {module.epochs} epochs are "
+                "done; resume with --ckpt_path"
             )
         path = settings["output"] or Path(self.trainer.log_dir or ".", "model.safetensors")
         card = ModelCard(settings["description"], settings["licence"], self._recipe())
@@ -113,9 +117,21 @@ class FitCLI(LightningCLI):
 
     def _recipe(self) -> dict[str, Any]:
         dumped = yaml.safe_load(self._parser("fit").dump(self.config["fit"], skip_none=False))
-        recipe = {key: dumped[key] for key in ("seed_everything", "model", "data")}
+        recipe = {key: dumped[key] for key in ("seed_everything", "start", "model", "data")}
         recipe["trainer"] = {key: dumped["trainer"][key] for key in ("max_epochs", "precision")}
         return _without_folders(recipe)
+
+
+def _start_from(path: str, module: Any) -> None:
+    name, part = (
+        ("detector", module.detector)
+        if isinstance(module, DetectorFit)
+        else ("landmarker", module.cascade)
+    )
+    try:
+        part.load_state_dict(read_model(path)[0][name].state_dict())
+    except (KeyError, RuntimeError):
+        raise ValueError(f"{path}: holds no {name} with the layers that the config has") from None
 
 
 def _without_folders(value: Any) -> Any:

@@ -1,9 +1,18 @@
 """Data sets: their files, their splits and their LightningDataModules."""
 
+from torch_align.data.batch import Batch
 from torch_align.data.detection import DetectionDataModule
 from torch_align.data.faceset import FaceSet
-from torch_align.data.landmarks import Batch, LandmarkDataModule
+from torch_align.data.landmarks import LandmarkDataModule, OtherFaces
 from torch_align.data.scenes import Source
 from torch_align.data.tables import LabelError
 
-__all__ = ["Batch", "DetectionDataModule", "FaceSet", "LabelError", "LandmarkDataModule", "Source"]
+__all__ = [
+    "Batch",
+    "DetectionDataModule",
+    "FaceSet",
+    "LabelError",
+    "LandmarkDataModule",
+    "OtherFaces",
+    "Source",
+]

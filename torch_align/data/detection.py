@@ -17,6 +17,7 @@ class DetectionDataModule(LightningDataModule):
     Args:
         sources: The data sets. Only those with every face labelled validate and test.
         validation: The share of each one's training pictures set aside.
+        hard: The share of faces that are covered, cut by an edge, rolled far or darkened.
         batches: Batches in an epoch.
         batch_size: Mosaics, of 128 x 128 pixels, in a batch.
         num_workers: Loader processes, each of which keeps up to 4 GB of decoded pictures.
@@ -26,20 +27,21 @@ class DetectionDataModule(LightningDataModule):
         self,
         sources: list[Source],
         validation: float = 0.1,
+        hard: float = 0.0,
         batches: int = 1000,
         batch_size: int = 32,
         num_workers: int = 0,
     ) -> None:
         super().__init__()
-        self.sources, self.validation = sources, validation
+        self.sources, self.validation, self.hard = sources, validation, hard
         self.batches, self.batch_size, self.num_workers = batches, batch_size, num_workers
 
     def train_dataloader(self) -> DataLoader[Any]:
-        mosaics = Mosaics(self.sources, self.validation, self.batches * self.batch_size)
+        mosaics = Mosaics(self.sources, self.validation, self.batches * self.batch_size, self.hard)
         return DataLoader(
             mosaics,
             self.batch_size,
-            sampler=EpochSampler(len(mosaics), self),
+            sampler=EpochSampler([(range(len(mosaics)), len(mosaics))], self),
             num_workers=self.num_workers,
             persistent_workers=self.num_workers > 0,
         )

@@ -23,6 +23,7 @@ class LabelledFace:
         points: (L, 2) float32, NaN where a point has no label.
         split: The part that the data set itself puts the face in.
         box: (4,) float32, once one has been given.
+        source: Its data set's number, where several are mixed.
     """
 
     root: Path
@@ -30,6 +31,7 @@ class LabelledFace:
     points: Array
     split: Split
     box: Array | None = None
+    source: int = 0
 
     @property
     def path(self) -> Path:

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
 from lightning import LightningDataModule
-from torch import Tensor
 from torch.utils.data import DataLoader
 
 from torch_align.augmentation import Augmentation, Example, cut_out
+from torch_align.data.batch import Batch
 from torch_align.data.faceset import FaceSet
 from torch_align.data.labels import LabelledFace, Split
 from torch_align.data.loading import EpochSampler, RandomDataset
@@ -20,22 +21,28 @@ from torch_align.schemes import Scheme
 _LARGEST_PLAIN_FACE = 512
 
 
-class Batch(NamedTuple):
-    """Faces, each in a picture of its own.
+@dataclass(frozen=True)
+class OtherFaces:
+    """A further data set to train on. Its points are matched to the main one's by name.
 
     Attributes:
-        images: B grey (1, H, W) float tensors in [0, 1], of different sizes.
-        points: (B, L, 2), NaN where a point has no label.
-        boxes: (B, 4)
+        root: Its folder.
+        share: Its share of an epoch's faces.
+        boxes, exclude, scheme: As for `LandmarkDataModule`.
     """
 
-    images: list[Tensor]
-    points: Tensor
-    boxes: Tensor
+    root: str
+    share: float
+    boxes: str | None = None
+    exclude: list[str] = field(default_factory=list)
+    scheme: Scheme | str | None = None
 
 
-class LandmarkDataset(RandomDataset[list[Example]]):
-    """For each face, `copies` augmented versions from one decoding, or the face as it is."""
+class LandmarkDataset(RandomDataset[list[tuple[Example, int]]]):
+    """For each face, `copies` augmented versions from one decoding, or the face as it is.
+
+    The faces' points are those of `scheme`, and may go on to its groups.
+    """
 
     def __init__(
         self,
@@ -43,26 +50,47 @@ class LandmarkDataset(RandomDataset[list[Example]]):
         scheme: Scheme,
         augmentation: Augmentation | None = None,
         copies: int = 1,
+        cache_bytes: float = 0,
     ) -> None:
         self.faces, self.scheme = faces, scheme
         self.augmentation, self.copies = augmentation, copies
+        self._cache: dict[int, Example] = {}
+        self._room = cache_bytes
 
     def __len__(self) -> int:
         return len(self.faces)
 
-    def make(self, index: int, random: np.random.Generator) -> list[Example]:
-        face = self.faces[index]
-        picture, box = face.load()
+    def make(self, index: int, random: np.random.Generator) -> list[tuple[Example, int]]:
+        face, source = self._cut_out(index), self.faces[index].source
         if self.augmentation is None:
-            return [cut_out(picture, face.points, box, _LARGEST_PLAIN_FACE)]
-        source = cut_out(picture, face.points, box, self.augmentation.sizes[1])
-        return [self.augmentation(source, self.scheme, random) for _ in range(self.copies)]
+            return [(face, source)]
+        scheme = self.scheme.with_groups if len(face.points) > len(self.scheme) else self.scheme
+        other = None
+        if self.augmentation.clutter:
+            other = self._cut_out(int(random.integers(len(self)))).pixels
+        return [
+            (self.augmentation(face, scheme, random, other), source) for _ in range(self.copies)
+        ]
 
+    def collate(self, items: list[list[tuple[Example, int]]]) -> Batch:
+        examples, sources = zip(*(pair for item in items for pair in item), strict=True)
+        pixels, points, boxes = zip(*examples, strict=True)
+        images = [torch.from_numpy(np.multiply(p[None], 1 / 255, dtype=np.float32)) for p in pixels]
+        labels, count = torch.from_numpy(np.stack(points)), len(self.scheme)
+        groups = labels[:, count:] if labels.shape[1] > count else None
+        numbers = torch.tensor(sources) if any(sources) else None
+        return Batch(images, labels[:, :count], torch.from_numpy(np.stack(boxes)), groups, numbers)
 
-def collate(items: list[list[Example]]) -> Batch:
-    pixels, points, boxes = zip(*(example for item in items for example in item), strict=True)
-    images = [torch.from_numpy(np.multiply(p[None], 1 / 255, dtype=np.float32)) for p in pixels]
-    return Batch(images, torch.from_numpy(np.stack(points)), torch.from_numpy(np.stack(boxes)))
+    def _cut_out(self, index: int) -> Example:
+        if index in self._cache:
+            return self._cache[index]
+        picture, box = self.faces[index].load()
+        largest = self.augmentation.sizes[1] if self.augmentation else _LARGEST_PLAIN_FACE
+        face = cut_out(picture, self.faces[index].points, box, largest)
+        if self._room > 0:
+            self._cache[index] = face
+            self._room -= face.pixels.nbytes
+        return face
 
 
 class LandmarkDataModule(LightningDataModule):
@@ -78,10 +106,13 @@ class LandmarkDataModule(LightningDataModule):
         validation: The share of the training faces set aside, if the layout has no such part.
         scheme: What the points mean. By default the built-in scheme with their count.
         detector: For boxes="detector", as `Aligner` takes it. By default the one that ships.
+        others: Further data sets to train on, in any scheme. Validation and testing use `root`.
+        epoch_size: Faces in an epoch. By default, as many as show each of `root`'s once.
         augmentation: How training faces are varied; None leaves them as they are.
         copies: Augmented versions of each face in an epoch.
         batch_size: Pictures in a batch, copies included.
         num_workers: Loader processes. With none, loading uses PyTorch's count of threads.
+        cache_gb: Decoded training faces that each loader keeps in memory.
     """
 
     def __init__(
@@ -94,14 +125,24 @@ class LandmarkDataModule(LightningDataModule):
         validation: float = 0.1,
         scheme: Scheme | str | None = None,
         detector: Any = None,
+        others: list[OtherFaces] | None = None,
+        epoch_size: int | None = None,
         augmentation: Augmentation | None = Augmentation(),  # noqa: B008 (it is frozen)
         copies: int = 8,
         batch_size: int = 256,
         num_workers: int = 0,
+        cache_gb: float = 0.0,
     ) -> None:
         super().__init__()
         if copies < 1 or batch_size < 1:
             raise ValueError(f"copies ({copies}) and batch_size ({batch_size}) must be at least 1")
+        self.others, self.epoch_size, self.cache_gb = others or [], epoch_size, cache_gb
+        shares = [other.share for other in self.others]
+        self._shares = [1 - sum(shares), *shares]
+        if not min(self._shares) > 0 or (epoch_size is not None and epoch_size < 1):
+            raise ValueError(
+                "the others' shares must be positive and sum to under 1, and epoch_size positive"
+            )
         self.faces = FaceSet(root, boxes, train, test, exclude, validation, scheme, detector)
         self.augmentation, self.copies = augmentation, copies if augmentation else 1
         self.batch_size, self.num_workers = batch_size, num_workers
@@ -111,13 +152,32 @@ class LandmarkDataModule(LightningDataModule):
         return self.faces.scheme
 
     def train_dataloader(self) -> DataLoader[Any]:
-        faces = self.faces.required("train")
+        sets = [self.faces]
+        sets += [
+            FaceSet(o.root, o.boxes, None, None, o.exclude, self.faces.validation, o.scheme)
+            for o in self.others
+        ]
+        size = self.epoch_size or len(self.faces.required("train")) / self._shares[0]
+        faces: list[LabelledFace] = []
+        parts = []
+        for source, (each, share) in enumerate(zip(sets, self._shares, strict=True)):
+            found = each.required("train")
+            if any(other.scheme != self.scheme for other in sets):
+                labels = torch.from_numpy(np.stack([face.points for face in found]))
+                adopted = self.scheme.adopt(labels, each.scheme).numpy()
+                found = [replace(f, points=p) for f, p in zip(found, adopted, strict=True)]
+            parts.append((range(len(faces), len(faces) + len(found)), max(1, round(size * share))))
+            faces += [replace(face, source=source) for face in found] if source else found
+        dataset = LandmarkDataset(
+            faces, self.scheme, self.augmentation, self.copies, self.cache_gb * 1e9
+        )
         return DataLoader(
-            LandmarkDataset(faces, self.scheme, self.augmentation, self.copies),
+            dataset,
             batch_size=max(1, self.batch_size // self.copies),
-            sampler=EpochSampler(len(faces), self),
-            collate_fn=collate,
+            sampler=EpochSampler(parts, self),
+            collate_fn=dataset.collate,
             num_workers=self.num_workers,
+            persistent_workers=self.num_workers > 0 and self.cache_gb > 0,
         )
 
     def val_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:
@@ -129,4 +189,6 @@ class LandmarkDataModule(LightningDataModule):
     def _plain_loader(self, split: Split) -> DataLoader[Any]:
         dataset = LandmarkDataset(self.faces.required(split), self.scheme)
         batch_size = min(self.batch_size, 64)
-        return DataLoader(dataset, batch_size, collate_fn=collate, num_workers=self.num_workers)
+        return DataLoader(
+            dataset, batch_size, collate_fn=dataset.collate, num_workers=self.num_workers
+        )

@@ -26,22 +26,36 @@ class Draw(NamedTuple):
 
 
 class EpochSampler(Sampler[Draw]):
-    """Every index once an epoch, shuffled. A resumed run draws what an unbroken one would."""
+    """Shuffled indices. A resumed run draws what an unbroken one would.
 
-    def __init__(self, length: int, data: LightningDataModule) -> None:
-        self.length, self.data, self.seed = length, data, current_seed()
+    Args:
+        parts: Ranges of indices, each with how many of them an epoch has. None is repeated
+            before all of its range have been drawn.
+        data: Its Trainer tells the epoch.
+    """
+
+    def __init__(self, parts: Sequence[tuple[range, int]], data: LightningDataModule) -> None:
+        self.parts, self.data, self.seed = parts, data, current_seed()
         self._passes = 0
 
     def __len__(self) -> int:
-        return self.length
+        return sum(count for _, count in self.parts)
 
     def __iter__(self) -> Iterator[Draw]:
         trainer = self.data.trainer
         # On resuming, workers start before `current_epoch` has moved on; the step is right.
         epoch = (trainer.global_step or trainer.current_epoch) if trainer else self._passes
         self._passes += 1
-        order = np.random.default_rng([self.seed, epoch]).permutation(self.length)
-        return (Draw(self.seed, epoch, int(index)) for index in order)
+        random = np.random.default_rng([self.seed, epoch])
+        drawn = [np.resize(random.permutation(len(part)), count) for part, count in self.parts]
+        # A repeat of an index gets another seed, and so another augmentation.
+        rounds = [np.arange(count) // len(part) for part, count in self.parts]
+        items = np.concatenate(
+            [d + part.start for d, (part, _) in zip(drawn, self.parts, strict=True)]
+        )
+        repeats = np.concatenate(rounds)
+        order = random.permutation(len(items)) if len(self.parts) > 1 else range(len(items))
+        return (Draw(self.seed + (int(repeats[i]) << 64), epoch, int(items[i])) for i in order)
 
 
 class RandomDataset(Dataset[Item], Generic[Item]):

@@ -20,6 +20,8 @@ _SIDE = 128
 _SIZES = (15.0, 44.0)
 _LARGEST_IGNORED = 62.0
 _CACHE_BYTES = 4 << 30
+_MOST_ROLL = 1.2
+_HARDSHIPS = np.array(["covered"] * 6 + ["at the edge", "at the edge", "rolled", "rolled", "dark"])
 
 
 class Tile(NamedTuple):
@@ -36,8 +38,10 @@ class Mosaics(RandomDataset[tuple[Array, Array]]):
     Seams are everywhere, so the border of a tightly cropped face tells the network nothing.
     """
 
-    def __init__(self, sources: Sequence[Source], validation: float, length: int) -> None:
-        self.length = length
+    def __init__(
+        self, sources: Sequence[Source], validation: float, length: int, hard: float = 0.0
+    ) -> None:
+        self.length, self.hard = length, hard
         self.scenes = [source.scenes("train", validation) for source in sources]
         self.with_faces = [[scene for scene in part if len(scene.boxes)] for part in self.scenes]
         self.face_odds = _odds([source.faces for source in sources], self.with_faces)
@@ -83,11 +87,19 @@ class Mosaics(RandomDataset[tuple[Array, Array]]):
         size = np.array(levels[0].shape[1::-1])
         angle = random.normal(0, 0.2) if random.random() < 0.85 else random.uniform(-0.8, 0.8)
         target = np.array(under.pixels.shape[1::-1]) / 2
+        hardship = random.choice(_HARDSHIPS) if self.hard and random.random() < self.hard else None
+        if hardship == "rolled":
+            angle = random.uniform(-_MOST_ROLL, _MOST_ROLL)
         if at_face:
             face = faces[np.argmax(random.random(len(faces)) * faces[:, 3].clip(0, 32) ** 2)]
             scale = math.exp(random.uniform(*np.log(_SIZES))) / math.sqrt(face[2] * face[3])
             scale, centre = min(scale, 2.0), face[:2]
-            target = target * random.uniform(0.55, 1.45, 2)
+            place = random.uniform(0.55, 1.45, 2)
+            if hardship == "at the edge":
+                axis = random.integers(2)
+                inset = random.uniform(0.2, 0.5) * scale * face[2 + axis] / target[axis]
+                place[axis] = random.choice((inset, 2 - inset))
+            target = target * place
         else:
             least, most = (0.2, 0.7) if random.random() < 0.85 else (0.7, 1.8)
             scale = max(math.exp(random.uniform(math.log(least), math.log(most))), 64 / size.min())
@@ -105,12 +117,19 @@ class Mosaics(RandomDataset[tuple[Array, Array]]):
         border = cv2.BORDER_REPLICATE if random.random() < 0.2 else cv2.BORDER_TRANSPARENT
         canvas = under.pixels
         pixels = cv2.warpAffine(level, matrix, canvas.shape[1::-1], canvas, borderMode=border)
+        if hardship == "covered":
+            # Backgrounds too, or a cover would be a sign of a face.
+            size = scale * math.sqrt(face[2] * face[3]) if at_face else random.uniform(*_SIZES)
+            cover = self._levels(_pick(self.scenes, self.background_odds, random))[0]
+            _cover(pixels, target, size, cover, random)
+        elif hardship == "dark":
+            pixels = cv2.convertScaleAbs(pixels, alpha=random.uniform(0.15, 0.5))
 
         def moved(boxes: Array) -> Array:
             return np.hstack((boxes[:, :2] @ linear.T + shift, boxes[:, 2:] * stretch))
 
         # Faces lying on their sides, and those now partly covered, count neither way.
-        upright = len(faces) if abs(angle) <= 0.8 else 0
+        upright = len(faces) if abs(angle) <= _MOST_ROLL else 0
         if scene.others is None or under.others is None:
             return Tile(pixels, moved(faces[:upright]), None)
         unsure = moved(np.vstack((_centres_and_sides(scene.others), faces[upright:])))
@@ -162,13 +181,29 @@ def _label(cells: Array, tile: Tile) -> None:
                 labels[distance < max(0.5 * size, STRIDE)] = IGNORED
             elif is_face and tile.others is None:
                 labels[distance < 0.4 * size] = NO_FACE
-            mostly_inside = 0.25 * w < x < width - 0.25 * w and 0.25 * h < y < height - 0.25 * h
+            mostly_inside = 0.2 * w < x < width - 0.2 * w and 0.2 * h < y < height - 0.2 * h
             if is_face and mostly_inside and _SIZES[0] <= size <= _SIZES[1]:
                 shown.append((x, y, w, h, distance <= max(0.2 * size, STRIDE / 2 + 0.5)))
     for x, y, w, h, near in shown:
         for row, column in np.argwhere(near).tolist():
             sides = math.log(w / FACE_SIZE), math.log(h / FACE_SIZE)
             cells[row, column] = FACE, x / STRIDE - column, y / STRIDE - row, *sides
+
+
+def _cover(
+    pixels: Array, centre: Array, size: float, cover: Array, random: np.random.Generator
+) -> None:
+    """Hide one side of a face behind a piece of another picture, as a hand, hat or mask does."""
+    angle = random.uniform(0, 360) if random.random() < 0.6 else random.choice((90, 270))
+    depth, length = size * random.uniform(0.2, 0.5), size * random.uniform(0.35, 0.9)
+    direction = np.array([math.cos(math.radians(angle)), math.sin(math.radians(angle))])
+    place = centre + direction * (depth + size * random.uniform(-0.1, 0.25))
+    mask = np.zeros(pixels.shape[:2], np.uint8)
+    cv2.ellipse(mask, (place.tolist(), (2 * depth, 2 * length), float(angle)), (1,), -1)
+    side = max(1, int(min(cover.shape[:2]) * random.uniform(0.03, 0.35)))
+    top, left = (random.integers(length - side + 1) for length in cover.shape[:2])
+    piece = cv2.resize(cover[top : top + side, left : left + side], pixels.shape[1::-1])
+    cv2.copyTo(piece, mask, pixels)
 
 
 def _recolour(pixels: Array, random: np.random.Generator) -> Array:

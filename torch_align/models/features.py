@@ -58,15 +58,14 @@ class HOG(nn.Module):
         """The distance between samples, in reference-face pixels."""
         return self.window / self.samples
 
-    def build(self, landmarks: int, reference_size: float) -> int:
-        """Join a cascade. Returns the length of the feature vector."""
+    def build(self, landmarks: int, reference_size: float) -> None:
+        """Join a cascade."""
         points = range(landmarks) if self.points is None else self.points
         if not points or not all(0 <= point < landmarks for point in points):
             raise ValueError(f"points must be indices below {landmarks}, not {self.points}")
         self.register_buffer("anchors", torch.tensor(points), persistent=False)
         self.landmarks, self.shape_gain = landmarks, SHAPE_GAIN / reference_size
         self.length = self.orientations * self.cells**2 * len(points) + 2 * landmarks
-        return self.length
 
     def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:
         """(B, L, 2) shapes and the (L, 2) reference face to (B, D) features."""

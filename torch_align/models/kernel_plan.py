@@ -5,13 +5,17 @@ calls. They share the weights' memory and see every change in place; a tensor or
 replaced is noticed by its address.
 """
 
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torch_align.images import Array
+from torch_align.models import network
 from torch_align.models.features import HOG
+from torch_align.models.network import CellConvolution, Hidden, Network
 from torch_align.models.regressors import Linear
 from torch_align.models.stage import Stage
 from torch_align.ops import Coverage, Pyramid, kernels
@@ -20,84 +24,136 @@ from torch_align.ops.backend import kernels_apply
 if TYPE_CHECKING:
     from torch_align.models.cascade import Cascade
 
+_KERNEL_PARTS = {Stage, HOG, Linear, Network, CellConvolution, Hidden, nn.ModuleList}
+# Lists of layers are padded to this length, so that one compilation serves most networks.
+_LAYERS = 2
+
 
 class KernelPlan(NamedTuple):
+    """Attributes:
+    stages: The kernel's arguments, or the module where there is no kernel for it.
+    """
+
     tensors: list[Tensor]
     coverage: Coverage
     reference: Array
     mean_shape: Array
-    stages: list[tuple[Any, Any]]
+    stages: list[Any]
 
     def refine(self, pyramid: Pyramid, start: Array, stages: int | None = None) -> list[Array]:
         """As `Cascade.refine`."""
         pixels, levels, shapes = pyramid.pixels.numpy(force=True), pyramid.levels.numpy(), [start]
-        for hog, linear in self.stages[:stages]:
-            shapes.append(
-                kernels.linear_stage(pixels, levels, shapes[-1], self.reference, hog, linear)
-            )
+        for stage in self.stages[:stages]:
+            if isinstance(stage, tuple):
+                shapes.append(kernels.hog_stage(pixels, levels, shapes[-1], self.reference, *stage))
+            else:
+                moved = stage(pyramid, *map(torch.from_numpy, (shapes[-1], self.reference)))
+                shapes.append(moved.contiguous().numpy())
         return shapes
+
+
+class _Snapshot:
+    """Everything that a plan was made from, in flat lists that are quick to compare."""
+
+    def __init__(self, cascade: "Cascade") -> None:
+        modules = [m for m in cascade.stages.modules() if type(m) in _KERNEL_PARTS]  # type: ignore[attr-defined]
+        self.modules = [cascade, *modules]
+        # nn.Module's own dictionaries: its attribute look-up is twenty times slower.
+        weights = [table for m in self.modules for table in (m._parameters, m._buffers) if table]
+        parts = [m._modules for m in self.modules if m._modules]
+        self.contents = [table.values() for table in (*weights, *parts)]
+        self.hooks = [table for m in modules for table in (m._forward_hooks, m._forward_pre_hooks)]
+        self.tensors = [t for m in modules for t in m._parameters.values() if t is not None]
+        self.tensors += [*cascade._buffers.values()]
+        self.tensors += [m.basis for m in modules if type(m) is Linear]
+        self.settings = [(vars(cascade), "margin")]
+        self.settings += [(vars(m), "window") for m in modules if type(m) is HOG]
+        for module in modules:
+            if type(module) is Network:
+                self.settings += [(vars(module), "training"), (vars(module), "dropout")]
+        # Held, so that their addresses are not used again.
+        self.members = list(chain(*self.contents))
+        self.state = self._read()
+
+    def is_current(self) -> bool:
+        return self._read() == self.state
+
+    def _read(self) -> tuple[Any, ...]:
+        return (
+            [*map(id, chain(*self.contents))],
+            [*map(Tensor.data_ptr, self.tensors)],
+            [*map(type, self.modules)],
+            [*map(len, self.hooks)] if any(self.hooks) else None,
+            [table[name] for table, name in self.settings],
+        )
 
 
 class PlanCache:
     """Holds one cascade's plan. A copy of it starts empty."""
 
     def __init__(self) -> None:
-        self._entry: tuple[list[Any], KernelPlan | None] = ([], None)
+        self._entry: tuple[_Snapshot | None, KernelPlan | None] = (None, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
 
     def get(self, cascade: "Cascade", *inputs: Tensor) -> KernelPlan | None:
-        """The plan, or None if PyTorch has to do the work."""
+        """The plan, or None if PyTorch has to do all of the work."""
         if not kernels_apply(*inputs):
             return None
-        key, (known_key, plan) = _identity(cascade), self._entry
-        if key is None:
-            return None
-        if key != known_key:
+        snapshot, plan = self._entry
+        if snapshot is None or snapshot.modules[0] is not cascade or not snapshot.is_current():
+            try:
+                snapshot = _Snapshot(cascade)
+            except RuntimeError:  # torch.func's tensors have no memory.
+                return None
             plan = _make_plan(cascade)
-            self._entry = key, plan
+            self._entry = snapshot, plan
         if plan and torch.is_grad_enabled() and any(t.requires_grad for t in plan.tensors):
             return None
         return plan
 
 
-def _identity(cascade: Any) -> list[Any] | None:
-    """What the plan was made from; None if a subclass, hook or transform may change the result."""
-    # nn.Module's own dictionaries: its attribute look-up is twenty times slower.
-    tensors = [*cascade._buffers.values()]
-    key: list[Any] = [cascade.margin]
-    for stage in cascade._modules["stages"]._modules.values():
-        modules = (stage, *stage._modules.values())
-        if tuple(map(type, modules)) != (Stage, HOG, Linear):
-            return None
-        for module in modules:
-            if module._forward_hooks or module._forward_pre_hooks:
-                return None
-        _, features, regressor = modules
-        key += (features, features.window)
-        tensors += (*regressor._parameters.values(), regressor._buffers["basis"])
-    try:
-        return [*key, *map(id, tensors), *map(Tensor.data_ptr, tensors)]
-    except RuntimeError:  # torch.func's tensors have no memory.
-        return None
-
-
 def _make_plan(cascade: "Cascade") -> KernelPlan | None:
     tensors = [*cascade.parameters(), *cascade.buffers()]
     with torch.no_grad():
-        if not kernels_apply(*(tensor for tensor in tensors if tensor.is_floating_point())):
+        if not kernels_apply(cascade.reference, cascade.mean_shape, *cascade.parameters()):
             return None
     if not cascade.reference.shape == cascade.mean_shape.shape == (len(cascade.scheme), 2):
         raise ValueError(f"the reference face and the start must have {len(cascade.scheme)} points")
-    outputs = cascade.reference.numel()
-    for stage in cascade.stages:
-        stage.regressor.check_sizes(stage.features.length, outputs)
-    stages = [
-        (s.features.kernel_arguments(), s.regressor.kernel_arguments()) for s in cascade.stages
-    ]
-    reference, mean_shape = (
-        cascade.reference.numpy(force=True),
-        cascade.mean_shape.numpy(force=True),
+    stages = [_arguments(stage) if _has_kernel(stage) else stage for stage in cascade.stages]
+    return KernelPlan(
+        tensors, cascade.coverage, *_views(cascade.reference, cascade.mean_shape), stages
     )
-    return KernelPlan(tensors, cascade.coverage, reference, mean_shape, stages)
+
+
+def _has_kernel(stage: Stage) -> bool:
+    """Not if a subclass, a hook or dropout may change the result."""
+    for module in stage.modules():
+        if type(module) not in _KERNEL_PARTS or module._forward_hooks or module._forward_pre_hooks:
+            return False
+    return not (stage.regressor.training and getattr(stage.regressor, "dropout", 0))
+
+
+def _arguments(stage: Stage) -> tuple[Any, ...]:
+    stage.check_sizes()
+    output, scaling, convolutions, hidden = stage.regressor, (1.0, 0.0, 1.0), [], []
+    if isinstance(stage.regressor, Network):
+        layers, output = stage.regressor, stage.regressor.output
+        shift = -network.TEXTURE_MEAN / network.TEXTURE_SPREAD
+        scaling = (layers.texture_gain, shift, 1 / network.OFFSET_SPREAD)
+        convolutions = [(*_views(c.weight, c.bias), c.cells, c.side) for c in layers.convolutions]
+        hidden = [_views(layer.weight, layer.bias) for layer in layers.hidden]
+    none = [np.zeros((0,) * axes, np.float32) for axes in (1, 2, 3)]
+    convolutions += [(none[2], none[1], 0, 0)] * (_LAYERS - len(convolutions))
+    hidden += [(none[1], none[0])] * (_LAYERS - len(hidden))
+    embedding = (*scaling, tuple(convolutions), tuple(hidden))
+    return (
+        stage.features.kernel_arguments(),
+        embedding,
+        _views(output.weight, output.basis, output.bias),
+    )
+
+
+def _views(*tensors: Tensor) -> tuple[Any, ...]:
+    return tuple(tensor.numpy(force=True) for tensor in tensors)

@@ -28,8 +28,12 @@ class Linear(nn.Module):
             raise ValueError(f"rank must be at least 1, not {rank}")
         self.rank = rank
 
+    def join(self, features: Any) -> None:
+        """Take the sizes of a stage's features."""
+        self.build(features.length, 2 * features.landmarks)
+
     def build(self, inputs: int, outputs: int) -> None:
-        """Join a cascade."""
+        """Make the weights."""
         rows = min(self.rank or outputs, outputs)
         self.weight = nn.Parameter(torch.zeros(rows, inputs))
         self.bias = nn.Parameter(torch.zeros(outputs))
@@ -39,16 +43,6 @@ class Linear(nn.Module):
         """(B, D) to (B, 2 L)."""
         step = linear(features, self.weight)
         return (linear(step, self.basis) if self.basis.numel() else step) + self.bias
-
-    def check_sizes(self, inputs: int, outputs: int) -> None:
-        """Kernels do not check their indices, so weights that were replaced are checked here."""
-        rows = self.basis.shape[1] or outputs
-        sizes = (self.weight.shape, self.bias.shape, len(self.basis))
-        if sizes != ((rows, inputs), (outputs,), outputs):
-            raise ValueError(f"the regressor's weights do not map {inputs} features to {outputs}")
-
-    def kernel_arguments(self) -> tuple[Any, ...]:
-        return tuple(tensor.numpy(force=True) for tensor in (self.weight, self.basis, self.bias))
 
     def config(self) -> dict[str, Any]:
         return {"rank": self.rank}

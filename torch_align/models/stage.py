@@ -6,22 +6,36 @@ from torch import Tensor, nn
 
 from torch_align.geometry import fit_similarity
 from torch_align.models.features import HOG
+from torch_align.models.network import Network
 from torch_align.models.regressors import Linear
+from torch_align.models.voting import Crop, VotingResNet
 from torch_align.ops import Pyramid
 
 
 class Stage(nn.Module):
     """Features, and the regressor that turns them into a move of the shape."""
 
-    def __init__(self, features: HOG, regressor: Linear) -> None:
+    def __init__(self, features: HOG | Crop, regressor: Linear | Network | VotingResNet) -> None:
         super().__init__()
-        self.features, self.regressor = features, regressor
+        self.features: Any = features
+        self.regressor: Any = regressor
 
     def build(self, landmarks: int, reference_size: float) -> None:
         """Join a cascade."""
-        if hasattr(self.regressor, "weight") or hasattr(self.features, "length"):
+        if hasattr(self.regressor, "sizes") or hasattr(self.features, "length"):
             raise ValueError("a part of this stage is already in a cascade: give it new ones")
-        self.regressor.build(self.features.build(landmarks, reference_size), 2 * landmarks)
+        self.features.build(landmarks, reference_size)
+        self.regressor.join(self.features)
+        self.regressor.sizes = self._sizes()
+
+    def check_sizes(self) -> None:
+        """Kernels do not check their indices, so weights that were replaced are checked here."""
+        if self._sizes() != getattr(self.regressor, "sizes", None):
+            raise ValueError("a regressor's weights no longer have the sizes that its stage needs")
+
+    def _sizes(self) -> list[Any]:
+        weights = [tensor.shape for tensor in self.regressor.state_dict().values()]
+        return [self.features.length, *weights]
 
     def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:
         """(B, L, 2) shapes to better ones, given the (L, 2) reference face."""

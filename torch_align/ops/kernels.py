@@ -262,15 +262,104 @@ def _dense(weight: Array, x: Array) -> Array:
 
 
 @kernel
-def linear_stage(
-    pixels: Array, levels: Array, shapes: Array, reference: Array, hog: Any, linear: Any
+def _convolve(weight: Array, bias: Array, cells: int, side: int, x: Array, kept: int) -> Array:
+    """A `CellConvolution` of (channel, row, column, point) values. The last `kept` pass through."""
+    channels, taps, own = weight.shape
+    count, span = bias.shape[1], cells - side + 1
+    length = channels * span * span * count
+    out = np.empty(length + kept, f32)
+    window = np.empty((taps, count), f32)
+    for place in range(span * span):
+        if span == 1:
+            window = x[: taps * count].reshape(taps, count)
+        else:
+            for tap in range(taps):
+                row = tap // side**2 * cells + place // span + tap // side % side
+                source = x[(row * cells + place % span + tap % side) * count :]
+                for p in range(count):
+                    window[tap, p] = source[p]
+        for channel in range(channels):
+            sums, w = out[(channel * span * span + place) * count :], weight[channel]
+            for p in range(count):
+                sums[p] = bias[channel, p]
+            for t in range(0, taps - 3, 4):
+                if own == 1:
+                    a, b, c, d = w[t, 0], w[t + 1, 0], w[t + 2, 0], w[t + 3, 0]
+                    for p in range(count):
+                        first = a * window[t, p] + b * window[t + 1, p]
+                        sums[p] += first + c * window[t + 2, p] + d * window[t + 3, p]
+                else:
+                    for p in range(count):
+                        first = w[t, p] * window[t, p] + w[t + 1, p] * window[t + 1, p]
+                        second = w[t + 2, p] * window[t + 2, p] + w[t + 3, p] * window[t + 3, p]
+                        sums[p] += first + second
+            for t in range(taps - taps % 4, taps):
+                for p in range(count):
+                    sums[p] += w[t, p if own > 1 else 0] * window[t, p]
+    _rectify(out[:length])
+    for i in range(kept):
+        out[length + i] = x[len(x) - kept + i]
+    return out
+
+
+@kernel
+def _rectify(values: Array) -> None:
+    for i in range(len(values)):
+        values[i] = f32(0) if values[i] < 0 else values[i]
+
+
+@kernel
+def _hidden(weight: Array, bias: Array, x: Array) -> Array:
+    """A `Hidden` layer. Most inputs come from a ReLU and are zero, and their rows are not read."""
+    rows, scales, count = np.zeros(len(x) + 4, np.uint32), np.zeros(len(x) + 4, f32), 0
+    for i in range(len(x)):
+        rows[count], scales[count] = i, x[i]
+        count += x[i] != 0
+    out = bias.copy()
+    for j in range(0, count, 4):
+        p, q, r, s = rows[j], rows[j + 1], rows[j + 2], rows[j + 3]
+        a, b, c, d = scales[j], scales[j + 1], scales[j + 2], scales[j + 3]
+        for i in range(len(out)):
+            out[i] += a * weight[p, i] + b * weight[q, i] + c * weight[r, i] + d * weight[s, i]
+    _rectify(out)
+    return out
+
+
+@kernel
+def _embed(network: Any, features: Array, offsets: int) -> Array:
+    """`Network.embed`. Layers without weights are padding."""
+    gain, shift, offset_gain, convolutions, hidden = network
+    texture, shape = features[: len(features) - offsets], features[len(features) - offsets :]
+    for i in range(len(texture)):
+        texture[i] = texture[i] * f32(gain) + f32(shift)
+    for i in range(offsets):
+        shape[i] *= f32(offset_gain)
+    for weight, bias, cells, side in convolutions:
+        if weight.size:
+            features = _convolve(weight, bias, cells, side, features, offsets)
+    for matrix, vector in hidden:
+        if matrix.size:
+            features = _hidden(matrix, vector, features)
+    return features
+
+
+@kernel
+def hog_stage(
+    pixels: Array,
+    levels: Array,
+    shapes: Array,
+    reference: Array,
+    hog: Any,
+    network: Any,
+    linear: Any,
 ) -> Array:
-    """The shapes after a whole stage of HOG features and a linear regressor."""
-    weight, basis, bias = linear
-    features, moved = np.empty(weight.shape[1], f32), np.empty_like(shapes)
+    """The shapes after a whole stage: HOG features, a network's layers if any, and R."""
+    (weight, basis, bias), (anchors, pooling, bins) = linear, hog[:3]
+    features = np.empty(len(anchors) * len(pooling) ** 2 * len(bins) + reference.size, f32)
+    moved = np.empty_like(shapes)
     for face in range(len(shapes)):
         a, b = _describe(pixels, levels[face], shapes[face], reference, hog, features)
-        step = _dense(weight, features)
+        step = _dense(weight, _embed(network, features, reference.size))
         if basis.size:
             step = _dense(basis, step)
         for i in range(shapes.shape[1]):

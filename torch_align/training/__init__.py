@@ -2,5 +2,6 @@
 
 from torch_align.training.closed_form import ClosedFormFit
 from torch_align.training.detector_fit import DetectorFit
+from torch_align.training.gradient import GradientFit, Phase
 
-__all__ = ["ClosedFormFit", "DetectorFit"]
+__all__ = ["ClosedFormFit", "DetectorFit", "GradientFit", "Phase"]

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from torch_align.augmentation import Jitter
-from torch_align.data.landmarks import Batch
+from torch_align.data.batch import Batch
 from torch_align.data.loading import current_seed
-from torch_align.models import Cascade, Stage
+from torch_align.models import Cascade, Linear, Stage
 from torch_align.solvers import Locality, RidgeSolver
 from torch_align.threads import map_threads
 from torch_align.training.landmark_fit import LandmarkFit
@@ -42,8 +41,6 @@ class ClosedFormFit(LandmarkFit):
         normaliser: For the validation error; by default the scheme's first.
     """
 
-    solved: Tensor
-
     def __init__(
         self,
         cascade: Cascade,
@@ -54,19 +51,20 @@ class ClosedFormFit(LandmarkFit):
         locality: float | list[float] = 1.0,
         normaliser: str | None = None,
     ) -> None:
-        super().__init__(cascade, normaliser)
+        super().__init__(cascade, jitter, normaliser)
+        if not all(isinstance(stage.regressor, Linear) for stage in cascade.stages):
+            raise TypeError("ClosedFormFit solves Linear regressors; GradientFit trains networks")
         if starts < 1:
             raise ValueError(f"starts must be at least 1, not {starts}")
         self.ridge = _per_stage(ridge, cascade, "ridge")
         self.robustness = _per_stage(robustness, cascade, "robustness")
         self.locality = _per_stage(locality, cascade, "locality")
-        self.starts, self.jitter = starts, jitter
+        self.starts = starts
         self.automatic_optimization = False
-        self.register_buffer("solved", torch.tensor(0))
 
     @property
-    def finished(self) -> bool:
-        return int(self.solved) == len(self.cascade.stages)
+    def epochs(self) -> int:
+        return len(self.cascade.stages)
 
     def configure_optimizers(self) -> RidgeSolver:
         return RidgeSolver([stage.regressor for stage in self.cascade.stages], self.ridge)
@@ -76,31 +74,17 @@ class ClosedFormFit(LandmarkFit):
             raise ValueError("ClosedFormFit needs Trainer(devices=1) and full precision")
         super().on_train_start()
 
-    def on_train_end(self) -> None:
-        if not self.finished:
-            stages = f"{int(self.solved)} of {len(self.cascade.stages)} stages"
-            rank_zero_warn(f"only {stages} are solved: each takes an epoch, so raise max_epochs")
-
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> int | None:
-        if self.finished:
-            self.trainer.should_stop = True
-        return -1 if self.finished else None
-
     @torch.no_grad()
     def training_step(self, batch: Batch, batch_idx: int) -> None:
-        images, points, boxes = batch
-        index = int(self.solved)
+        batch, index = Batch(*batch), int(self.epochs_done)
         stage = self.cascade.stages[index]
         seed = hash((current_seed(), index, batch_idx))
 
         def observe(first: int) -> tuple[Tensor, Tensor]:
-            chunk = slice(first, first + _CHUNK)
             generator = torch.Generator().manual_seed(hash((seed, first)))
-            return self._observe(
-                index, Batch(images[chunk], points[chunk], boxes[chunk]), generator
-            )
+            return self._observe(index, batch.part(slice(first, first + _CHUNK)), generator)
 
-        parts = map_threads(observe, range(0, len(images), _CHUNK))
+        parts = map_threads(observe, range(0, len(batch.images), _CHUNK))
         features, steps = (torch.cat(part) for part in zip(*parts, strict=True))
         errors = steps.unflatten(1, (-1, 2)).norm(dim=2).nanmean(1) / self.cascade.reference_size
         weights = (errors.nan_to_num() / _ORDINARY_ERROR).clamp_min(1) ** -self.robustness[index]
@@ -114,11 +98,9 @@ class ClosedFormFit(LandmarkFit):
             batch_size=len(errors),
         )
 
-        # Here, not at the epoch's end, so that validation and checkpoints see the solved stage.
-        if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
+        if self.is_last_batch(batch_idx):
             solver.step(locality=self._locality(index))
-            self.solved += 1
-            self.trainer.should_stop |= self.finished
+            self.finish_epoch()
 
     def _locality(self, index: int) -> Locality | None:
         if self.locality[index] == 1:
@@ -133,10 +115,9 @@ class ClosedFormFit(LandmarkFit):
     ) -> tuple[Tensor, Tensor]:
         """What stage `index` sees of these faces, and the steps that it should take."""
         cascade, stage = self.cascade, self.cascade.stages[index]
-        pyramid = cascade.pyramid(batch.images, batch.boxes).repeat_faces(self.starts)
-        start = cascade.start(batch.boxes).repeat_interleave(self.starts, 0)
-        shapes = cascade.refine(pyramid, self.jitter(start, generator), index)[-1]
-        targets = batch.points.repeat_interleave(self.starts, 0)
+        pyramid, start, batch = self.starting_shapes(batch, self.starts, generator)
+        shapes = cascade.refine(pyramid, start, index)[-1]
+        targets = batch.targets(shapes, cascade.scheme)
         features = stage.features(pyramid, shapes, cascade.reference)
         return features, Stage.ideal_step(shapes, targets, cascade.reference)
 

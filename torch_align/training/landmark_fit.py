@@ -1,13 +1,18 @@
 """What every way of training a cascade shares: its reference face, validation and reports."""
 
+from typing import Any
+
 import torch
 from lightning import LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_warn
+from torch import Tensor
 
-from torch_align.data.landmarks import Batch
+from torch_align.augmentation import Jitter
+from torch_align.data.batch import Batch
 from torch_align.metrics import failure_threshold, normalised_errors, summarise
 from torch_align.models import Cascade
+from torch_align.ops import Pyramid
 from torch_align.training.report import FitReport
 
 # The mean shape of this many faces is within a fraction of a pixel of everyone's.
@@ -15,28 +20,71 @@ _FACES_FOR_REFERENCE = 4000
 
 
 class LandmarkFit(LightningModule):
-    """The base of the LightningModules that train a `Cascade` on `Batch`es."""
+    """The base of the LightningModules that train a `Cascade` on `Batch`es.
 
-    def __init__(self, cascade: Cascade, normaliser: str | None = None) -> None:
+    Each has a plan of some `epochs`, and stops the Trainer when they are done.
+    """
+
+    epochs_done: Tensor
+
+    def __init__(self, cascade: Cascade, jitter: Jitter, normaliser: str | None = None) -> None:
         super().__init__()
-        self.cascade = cascade
+        self.cascade, self.jitter = cascade, jitter
         self.normaliser = cascade.scheme.normaliser_name(normaliser)
         self._report = FitReport(cascade.scheme)
+        self.register_buffer("epochs_done", torch.tensor(0))
+
+    @property
+    def epochs(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def finished(self) -> bool:
+        return int(self.epochs_done) >= self.epochs
+
+    def is_last_batch(self, batch_idx: int) -> bool:
+        return self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches
+
+    def finish_epoch(self) -> None:
+        """Call on the last batch, and not later, so that checkpoints see it."""
+        self.epochs_done += 1
+        self.trainer.should_stop |= self.finished
+
+    def starting_shapes(
+        self, batch: Batch, starts: int, generator: torch.Generator | None = None
+    ) -> tuple[Pyramid, Tensor, Batch]:
+        """The pyramid, a jittered start and the batch, with each face `starts` times."""
+        self._check_count(batch.points)
+        pyramid = self.cascade.pyramid(batch.images, batch.boxes).repeat_faces(starts)
+        batch = batch.repeat_faces(starts)
+        return pyramid, self.jitter(self.cascade.start(batch.boxes), generator), batch
 
     def on_train_start(self) -> None:
         if self.cascade.reference.any():
             return
         points, boxes = [], []
-        for _, batch_points, batch_boxes in self.trainer.train_dataloader or ():
-            self._check_count(batch_points)
-            points.append(batch_points)
-            boxes.append(batch_boxes)
+        for fields in self.trainer.train_dataloader or ():
+            batch = Batch(*fields)
+            self._check_count(batch.points)
+            own = slice(None) if batch.sources is None else batch.sources == 0
+            points.append(batch.points[own])
+            boxes.append(batch.boxes[own])
             if sum(map(len, points)) >= _FACES_FOR_REFERENCE:
                 break
         self.cascade.set_shapes(torch.cat(points), torch.cat(boxes))
 
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
+        if self.finished:
+            self.trainer.should_stop = True
+        return -1 if self.finished else None
+
+    def on_train_end(self) -> None:
+        if not self.finished:
+            done = f"{int(self.epochs_done)} of {self.epochs} epochs"
+            rank_zero_warn(f"the model is not ready after only {done}: raise max_epochs")
+
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        images, points, boxes = batch
+        images, points, boxes = batch[:3]
         self._check_count(points)
         if not self.trainer.sanity_checking:
             shapes = self.cascade(images, boxes, every_stage=True)
@@ -68,7 +116,7 @@ class LandmarkFit(LightningModule):
             if isinstance(logger, TensorBoardLogger):
                 report.write(logger.experiment, split, self.global_step, self.normaliser, failure)
 
-    def _check_count(self, points: torch.Tensor) -> None:
+    def _check_count(self, points: Tensor) -> None:
         if points.shape[1] != len(self.cascade.scheme):
             raise ValueError(
                 f"the data has {points.shape[1]} points a face, but the cascade's scheme, "

@@ -1,0 +1,180 @@
+"""Training a cascade by gradient descent."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from torch_align.augmentation import Jitter
+from torch_align.data.batch import Batch
+from torch_align.data.loading import current_seed
+from torch_align.geometry import fit_similarity
+from torch_align.models import Cascade, Linear, VotingResNet
+from torch_align.training.landmark_fit import LandmarkFit
+
+_WARM_UP = 0.03
+_MOST_SOURCES = 64
+# A stage's steps are about this share of its window, and R's learning rate is scaled to match.
+_STEP_PER_WINDOW = 0.05
+# In reference-face pixels: rounds off the distance at zero, where it has no gradient.
+_SOFTNESS = 0.3
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A part of the training, over which the learning rate rises and then falls to zero.
+
+    Attributes:
+        epochs: Its length.
+        stages: The indices of the stages that learn; all by default. Each learns from its own
+            error, on the shapes that the stages before it give.
+        learning_rate: AdamW's, at its peak.
+        starts: Jittered starting shapes for each picture.
+        shake: Each learning stage's input is moved by this much of another face's error. Earlier
+            stages do better on training faces than they will on new ones; this makes up for it.
+        end_to_end: Learn from the last of the stages' error alone, through the features.
+    """
+
+    epochs: int
+    stages: list[int] | None = None
+    learning_rate: float = 2e-3
+    starts: int = 2
+    shake: float = 0.5
+    end_to_end: bool = False
+
+
+class GradientFit(LandmarkFit):
+    """Trains a cascade's regressors with AdamW, and stops after the last phase.
+
+    Each of the data's other sources gets a learned offset for every point, which takes up the
+    difference in its conventions. The offsets are dropped with the training.
+
+    Args:
+        cascade: The model, trained in place.
+        phases: What learns when. A number trains the stages one by one, for that many epochs each.
+        loss: The mean "distance" of the labelled points, or its "squared" form.
+        weight_decay: AdamW's, on all but biases.
+        jitter: How the starting shapes are moved.
+        pretrained: A safetensors file of a ResNet-18, which `VotingResNet` stages start from.
+        normaliser: For the validation error; by default the scheme's first.
+    """
+
+    def __init__(
+        self,
+        cascade: Cascade,
+        phases: int | list[Phase] = 20,
+        loss: Literal["distance", "squared"] = "distance",
+        weight_decay: float = 0.05,
+        jitter: Jitter = Jitter(),  # noqa: B008 (it is frozen)
+        pretrained: str | None = None,
+        normaliser: str | None = None,
+    ) -> None:
+        super().__init__(cascade, jitter, normaliser)
+        count = len(cascade.stages)
+        if isinstance(phases, int):
+            phases = [Phase(phases, [index]) for index in range(count)]
+        if not phases or loss not in ("distance", "squared"):
+            raise ValueError(f"need a phase, and a loss of 'distance' or 'squared', not {loss!r}")
+        for phase in phases:
+            if min(phase.epochs, phase.starts) < 1 or not set(phase.stages or ()) <= {
+                *range(count)
+            }:
+                raise ValueError(f"{phase} needs epochs, starts, and stages from 0 to {count - 1}")
+        self.phases, self.loss = phases, loss
+        self.weight_decay, self.pretrained = weight_decay, pretrained
+        self.conventions = nn.Parameter(torch.zeros(_MOST_SOURCES, len(cascade.scheme), 2))
+
+    @property
+    def epochs(self) -> int:
+        return sum(phase.epochs for phase in self.phases)
+
+    def setup(self, stage: str) -> None:
+        if self.pretrained and stage == "fit":
+            for module in self.cascade.modules():
+                if isinstance(module, VotingResNet):
+                    module.load_trunk(safetensors.torch.load_file(self.pretrained))
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        groups = [{"params": [self.conventions], "stage": None, "gain": 10.0, "weight_decay": 0.0}]
+        for index, stage in enumerate(self.cascade.stages):
+            for module in stage.modules():
+                gain = _STEP_PER_WINDOW * stage.features.window if isinstance(module, Linear) else 1
+                for name, parameter in module.named_parameters(recurse=False):
+                    decay = self.weight_decay / gain if name != "bias" and parameter.ndim > 1 else 0
+                    groups.append(
+                        {"params": [parameter], "stage": index, "gain": gain, "weight_decay": decay}
+                    )
+        return torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        phase, learning = self._schedule(batch_idx)
+        # Seeded by the step, so that a resumed run draws what an unbroken one would.
+        with torch.random.fork_rng(devices=[]):
+            seed = hash((current_seed(), self.global_step, self.global_rank))
+            torch.default_generator.manual_seed(seed)
+            losses = self._losses(Batch(*batch), phase, learning)
+        named = {f"train/loss_stage_{index}": loss.detach() for index, loss in losses.items()}
+        self.log_dict(named, on_step=False, on_epoch=True, batch_size=len(batch[0]))
+        total = losses[max(losses)] if phase.end_to_end else sum(losses.values())
+        if self.trainer.world_size > 1:  # DDP wants a gradient for every parameter.
+            total = total + 0 * sum(parameter.sum() for parameter in self.parameters())
+        assert isinstance(total, Tensor)
+        return total
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self.is_last_batch(batch_idx):
+            self.finish_epoch()
+
+    def on_train_end(self) -> None:
+        self.cascade.eval()
+        super().on_train_end()
+
+    def _schedule(self, batch_idx: int) -> tuple[Phase, list[int]]:
+        """Set the learning rates and modes for this step. Returns the phase and its stages."""
+        if self.trainer.num_training_batches == float("inf"):
+            raise ValueError("GradientFit needs a loader with a length, or limit_train_batches")
+        epochs = int(self.epochs_done) + (batch_idx + 0.5) / self.trainer.num_training_batches
+        for phase in self.phases:
+            if epochs < phase.epochs:
+                break
+            epochs -= phase.epochs
+        progress = epochs / phase.epochs
+        rate = phase.learning_rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+        learning = sorted(phase.stages or range(len(self.cascade.stages)))
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = rate * group["gain"] * (group["stage"] in (*learning, None))
+        for index, stage in enumerate(self.cascade.stages):
+            if stage.training != (index in learning):
+                stage.train(index in learning)
+        return phase, learning
+
+    def _losses(self, batch: Batch, phase: Phase, learning: list[int]) -> dict[int, Tensor]:
+        cascade = self.cascade
+        pyramid, shapes, batch = self.starting_shapes(batch, phase.starts)
+        with torch.no_grad():
+            shapes = cascade.refine(pyramid, shapes, learning[0])[-1]
+        offsets: Tensor | float = 0.0
+        if batch.sources is not None:
+            offsets = self.conventions[batch.sources] * (batch.sources > 0).view(-1, 1, 1)
+        losses = {}
+        for index in range(learning[0], learning[-1] + 1):
+            stage = cascade.stages[index]
+            if not phase.end_to_end:
+                shapes = shapes.detach()
+            project = fit_similarity(shapes.detach(), cascade.reference)
+            if index and index in learning and phase.shake and not phase.end_to_end:
+                errors = project.turn(batch.targets(shapes, cascade.scheme) - shapes).nan_to_num()
+                amounts = phase.shake * torch.randn(len(shapes), 1, 1).to(shapes)
+                shapes = shapes + project.inverse().turn(errors.roll(phase.starts, 0) * amounts)
+            with torch.set_grad_enabled(index in learning or phase.end_to_end):
+                shapes = stage(pyramid, shapes, cascade.reference)
+            if index in learning:
+                targets = batch.targets(shapes.detach(), cascade.scheme)
+                known = targets.isfinite().all(2)
+                errors = project.turn(shapes - targets.nan_to_num()) + offsets
+                squares = errors.square().sum(2)
+                each = squares if self.loss == "squared" else (squares + _SOFTNESS**2).sqrt()
+                losses[index] = (each * known).sum() / known.sum().clamp_min(1)
+        return losses
