@@ -5,7 +5,8 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image
 
 import torch_align
-from tests.helpers import REAL_DATA, write_cartoons
+from tests.helpers import REAL_DATA, pts_text, write_cartoons
+from torch_align.augmentation import Example, resize_and_roll
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -41,6 +42,18 @@ def cartoons(tmp_path_factory):
     root = tmp_path_factory.mktemp("cartoons")
     write_cartoons(root / "trainset", 60)
     write_cartoons(root / "testset", 12, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def faces68(tmp_path_factory, photo, photo_face):
+    """Twelve versions of the portrait, model-labelled."""
+    root = tmp_path_factory.mktemp("faces68")
+    face = Example(photo, photo_face.points[0].numpy(), photo_face.boxes[0].numpy())
+    for index in range(12):
+        pixels, points, _ = resize_and_roll(face, 0.4 + index / 50, roll=2 * index - 12)
+        Image.fromarray(pixels).save(root / f"face{index}.png")
+        (root / f"face{index}.pts").write_text(pts_text(points))
     return root
 
 

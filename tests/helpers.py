@@ -8,7 +8,7 @@ import lightning
 import numpy as np
 import torch
 
-from torch_align import HOG, Cascade, Linear, Stage
+from torch_align import HOG, Cascade, Linear, Network, Stage
 
 REPOSITORY = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("TORCH_ALIGN_DATA", REPOSITORY.parent / "shared" / "data"))
@@ -66,6 +66,14 @@ def randomised(cascade, seed=0):
 def smooth_image(channels, height, width):
     coarse = torch.rand(1, channels, height // 5 + 2, width // 5 + 2)
     return torch.nn.functional.interpolate(coarse, (height, width), mode="bicubic")[0].clamp(0, 1)
+
+
+def network_cascade():
+    return Cascade("five", [Stage(HOG(window), Network([12], [48])) for window in (400, 200)])
+
+
+def weights(module):
+    return torch.cat([tensor.detach().cpu().flatten() for tensor in module.parameters()])
 
 
 def quiet_trainer(**options):

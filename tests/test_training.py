@@ -6,7 +6,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import torch_align
-from tests.helpers import quiet_trainer, small_cascade
+from tests.helpers import quiet_trainer, small_cascade, weights
 from torch_align import HOG, Aligner, Cascade, ClosedFormFit, LandmarkDataModule, Linear, Stage
 
 
@@ -16,10 +16,6 @@ def fit(root, seed=0, checkpoint=None, workers=0, **trainer):
     data = LandmarkDataModule(root, copies=2, batch_size=32, num_workers=workers)
     quiet_trainer(**trainer).fit(module, data, ckpt_path=checkpoint)
     return module
-
-
-def weights(module):
-    return torch.cat([tensor.flatten() for tensor in module.cascade.state_dict().values()])
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +66,7 @@ def test_resuming_a_finished_run_changes_nothing(cartoons, unbroken, tmp_path):
 
 
 def test_too_few_epochs_are_reported(cartoons):
-    with pytest.warns(UserWarning, match="only 1 of 3 stages"):
+    with pytest.warns(UserWarning, match="only 1 of 3 epochs"):
         fit(cartoons, max_epochs=1)
 
 

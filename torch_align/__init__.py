@@ -21,6 +21,7 @@ _MODULES = {
     "drawing": ("draw",),
     "evaluation": ("evaluate",),
     "faces": ("Faces",),
+    "loss": ("LandmarkLoss",),
     "model_file": ("ModelCard",),
     "models": ("Cascade", "FaceDetector", "Stage"),
     "models.features": ("HOG",),
@@ -28,7 +29,8 @@ _MODULES = {
     "models.regressors": ("Linear",),
     "models.voting": ("Crop", "VotingResNet"),
     "schemes": ("FIVE", "IBUG68", "Scheme"),
-    "training": ("ClosedFormFit", "DetectorFit", "GradientFit", "Phase"),
+    "solvers": ("DeltaR", "UpdateRule"),
+    "training": ("ClosedFormFit", "DetectorFit", "GradientFit", "IncrementalFit", "Phase"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -1,6 +1,8 @@
 """A detector and a landmarker as one module."""
 
 import os
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -8,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torch_align.augmentation import Augmentation
 from torch_align.boxes import FOREHEAD, BoxesLike, box_array, check_box
 from torch_align.detectors import DetectorLike, as_detector, load_detector
 from torch_align.faces import Faces
@@ -17,7 +20,9 @@ from torch_align.models import Cascade
 from torch_align.models.cascade import Images
 from torch_align.models.detector import DEFAULT_MIN_FACE, Detections, FaceDetector
 from torch_align.names import DEFAULT_MODEL, MODEL_NAMES
-from torch_align.schemes import Scheme
+from torch_align.schemes import Scheme, get_scheme
+from torch_align.solvers.new_faces import UPDATE_AUGMENTATION, learn_faces
+from torch_align.solvers.update import UpdateRule
 
 # Below this the detector enlarges the picture more than twice over, and finds little for it.
 LEAST_MIN_FACE = 12
@@ -126,16 +131,54 @@ class Aligner(nn.Module):
             return Faces(*fields)
         return Faces(points.float(), *(field.to(points.device) for field in fields[1:]))
 
+    def update(
+        self,
+        images: Sequence[ImageLike],
+        points: Any,
+        boxes: BoxesLike | None = None,
+        *,
+        channels: Channels = "rgb",
+        scheme: Scheme | str | None = None,
+        augmentation: Augmentation | None = UPDATE_AUGMENTATION,
+        **rule: Any,
+    ) -> None:
+        """Learn from more faces, in place. An error or an interruption leaves the model as it was.
+
+        Args:
+            images: One for each face, each as `predict` takes it. Files are read as needed.
+            points: (N, L, 2), with NaN for a point without a label. Five-point labels also teach
+                a 68-point model, and the other way round.
+            boxes: (N, 4), like those that the model will be given. By default, from the points.
+            channels: "bgr" for OpenCV's arrays.
+            scheme: What the points mean, if they are neither the model's nor a built-in scheme's.
+            augmentation: How the faces are varied; None leaves them as they are.
+            rule: The fields of `UpdateRule`, such as `lr`, `passes` and `remember`.
+        """
+        if not isinstance(self.landmarker, Cascade):
+            raise TypeError(f"only a Cascade can be updated, not {type(self.landmarker).__name__}")
+        if _is_one_image(images):
+            images, points = [images], [points] if np.ndim(points) == 2 else points  # type: ignore[list-item]
+        source = None if scheme is None else get_scheme(scheme)
+        images, settings = list(images), UpdateRule(**rule)
+        learn_faces(
+            self.landmarker, images, points, boxes, channels, source, settings, augmentation
+        )
+        self.card = self.card.updated({"faces": len(images), **asdict(settings)})
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `load` opens, atomically.
 
         A `FaceDetector` of your own is saved with it. A function or YuNet is not: pass it to
         `load` again.
         """
+        write_model(path, self.parts(), self.card)
+
+    def parts(self) -> dict[str, Any]:
+        """The modules that go into the model's file."""
         parts: dict[str, Any] = {"landmarker": self.landmarker}
         if isinstance(self.detector, FaceDetector) and not _is_shipped(self.detector):
             parts["detector"] = self.detector
-        write_model(path, parts, self.card)
+        return parts
 
 
 def check_limits(min_face: float, max_faces: int | None) -> None:
@@ -143,6 +186,13 @@ def check_limits(min_face: float, max_faces: int | None) -> None:
         raise ValueError(f"min_face must be at least {LEAST_MIN_FACE} pixels, not {min_face}")
     if max_faces is not None and max_faces < 0:
         raise ValueError(f"max_faces must not be negative, but is {max_faces}")
+
+
+def _is_one_image(images: Any) -> bool:
+    if isinstance(images, np.ndarray | Tensor):
+        channels = images.shape[0 if isinstance(images, Tensor) else -1]
+        return images.ndim == 2 or (images.ndim == 3 and channels in (1, 3, 4))
+    return not isinstance(images, Iterable) or isinstance(images, str)
 
 
 def _is_shipped(detector: FaceDetector) -> bool:

@@ -208,8 +208,11 @@ class Augmentation:
         heights = random.normal(0, self.bend / math.sqrt(2), (4, 2))
 
         def displacement(xy: Array) -> Array:
-            dome = np.exp(np.square(xy) @ [[-5.0], [-2.5]])
-            return (dome - 0.4) * slide + np.sin(xy @ waves + phases) @ heights
+            # In float32, where NumPy's sines are ten times as fast.
+            flat = xy.reshape(-1, 2)
+            dome = np.exp(np.square(flat) @ [[-5.0], [-2.5]], dtype=np.float32)
+            ripple = np.sin(flat @ waves + phases, dtype=np.float32) @ heights
+            return ((dome - 0.4) * slide + ripple).reshape(xy.shape)
 
         return displacement
 
@@ -260,9 +263,9 @@ class Jitter:
     scale: float = 0.08
     roll: float = 4.0
 
-    def __call__(self, shapes: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """Move each of (B, L, 2) shapes."""
-        noise = torch.randn(len(shapes), 4, generator=generator).to(shapes)
+    def __call__(self, shapes: Tensor, noise: Tensor | None = None) -> Tensor:
+        """Move each of (B, L, 2) shapes, by new or given (B, 4) standard normal noise."""
+        noise = (torch.randn(len(shapes), 4) if noise is None else noise).to(shapes)
         centre = shapes.mean(1)
         size = (shapes.amax(1) - shapes.amin(1)).mean(1, keepdim=True)
         angle = noise[:, 0] * math.radians(self.roll)

@@ -16,7 +16,7 @@ from torch_align.data.faceset import FaceSet
 from torch_align.data.labels import LabelledFace, Split
 from torch_align.data.tables import LabelError
 from torch_align.metrics import failure_threshold, normalised_errors, summarise
-from torch_align.schemes import SCHEMES
+from torch_align.schemes import SCHEMES, Scheme
 
 _MOST_FOLDERS = 12
 
@@ -46,8 +46,9 @@ def evaluate(
     if failure is not None and not failure > 0:
         raise ValueError(f"failure must be a positive error, not {failure}")
     detecting = boxes == "detector"
-    own_scheme = None if aligner.scheme in SCHEMES.values() else aligner.scheme
-    labelled = FaceSet(data, "points" if detecting else boxes, scheme=own_scheme, only=subset)
+    labelled = FaceSet(
+        data, "points" if detecting else boxes, scheme=labels_scheme(aligner), only=subset
+    )
     split = split or ("test" if labelled.split("test") else "all")
     parts: tuple[Split, ...] = ("train", "validation", "test")
     faces = (
@@ -59,8 +60,32 @@ def evaluate(
     scheme = min(labelled.scheme, aligner.scheme, key=len)
     normaliser = scheme.normaliser_name(normaliser)
     failure = failure or failure_threshold(normaliser)
+    errors = face_errors(aligner, faces, labelled.scheme, normaliser, detecting)
+
+    settings = {"split": split, "boxes": boxes or labelled.boxes, "normaliser": normaliser}
+    report = {**settings, "failure": failure, **summarise(errors, failure)._asdict()}
+    folders = np.array([str(PurePosixPath(face.name).parent) for face in faces])
+    if 1 < len(names := sorted(set(folders.tolist()))) <= _MOST_FOLDERS:
+        report["folders"] = {n: summarise(errors[folders == n], failure)._asdict() for n in names}
+    return report
+
+
+def labels_scheme(aligner: Aligner) -> Scheme | None:
+    """What to read labels as: a model's own scheme, or None for whichever built-in one fits."""
+    return None if aligner.scheme in SCHEMES.values() else aligner.scheme
+
+
+def face_errors(
+    aligner: Aligner,
+    faces: list[LabelledFace],
+    source: Scheme,
+    normaliser: str,
+    detecting: bool = False,
+) -> Tensor:
+    """(N,) errors against labels in the scheme `source`; infinite for a face that is missed."""
+    scheme = min(source, aligner.scheme, key=len)
     labels = torch.from_numpy(np.stack([face.points for face in faces]))
-    labels = labelled.scheme.convert(labels, scheme)
+    labels = source.convert(labels, scheme)
     face_boxes = torch.from_numpy(np.array([face.box for face in faces]))
     lengths = scheme.normaliser(normaliser, labels, face_boxes)
     if not (lengths > 0).all():
@@ -76,13 +101,7 @@ def evaluate(
             errors[index] = normalised_errors(
                 points, labels[index], face_boxes[index], scheme, normaliser
             )
-
-    settings = {"split": split, "boxes": boxes or labelled.boxes, "normaliser": normaliser}
-    report = {**settings, "failure": failure, **summarise(errors, failure)._asdict()}
-    folders = np.array([str(PurePosixPath(face.name).parent) for face in faces])
-    if 1 < len(names := sorted(set(folders.tolist()))) <= _MOST_FOLDERS:
-        report["folders"] = {n: summarise(errors[folders == n], failure)._asdict() for n in names}
-    return report
+    return errors
 
 
 def _predict(aligner: Aligner, face: LabelledFace, detecting: bool) -> Tensor | None:

@@ -6,7 +6,7 @@ Loading builds only the classes in `_CLASSES`, so a file cannot run code.
 import hashlib
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,18 +40,33 @@ class ModelCard:
         licence: The terms of use of the weights.
         recipe: The configuration that trained it.
         figures: What it scored when it was trained.
+        updates: The settings of each update since.
     """
 
     description: str = ""
     licence: str = ""
     recipe: dict[str, Any] = field(default_factory=dict)
     figures: dict[str, Any] = field(default_factory=dict)
+    updates: list[dict[str, Any]] = field(default_factory=list)
+
+    def updated(self, settings: dict[str, Any]) -> "ModelCard":
+        """The card after one more update. The licence carries over."""
+        return replace(self, updates=[*self.updates, settings])
+
+
+def check_destination(path: str | os.PathLike[str], option: str) -> None:
+    """Refuse now what would otherwise fail after the training, and waste it."""
+    if Path(path).suffix != ".safetensors":
+        raise ValueError(f"{option} must be a .safetensors file, not {path}")
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    if Path(path).is_dir() or not os.access(Path(path).parent, os.W_OK):
+        raise PermissionError(f"{path}: cannot be written")
 
 
 def write_model(path: str | os.PathLike[str], parts: dict[str, nn.Module], card: ModelCard) -> None:
     """Save named modules and their card, atomically."""
     state = nn.ModuleDict(parts).state_dict()
-    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state.items()}
+    tensors = {name: _narrowed(tensor.cpu()).contiguous().clone() for name, tensor in state.items()}
     for name, tensor in tensors.items():
         if not tensor.isfinite().all():
             raise ValueError(f"{path}: not saved, because {name} has NaN or infinite values")
@@ -98,12 +113,19 @@ def _assemble(descriptions: dict[str, Any], tensors: dict[str, Tensor]) -> nn.Mo
     # Without memory first: a small file must not be able to claim huge layers.
     with torch.device("meta"):
         shapes = {name: tensor.shape for name, tensor in build().state_dict().items()}
-    if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
+    # A memory takes the rank that the file gives it, and checks the rest as it loads.
+    if shapes != {name: value.shape for name, value in tensors.items() if ".memory." not in name}:
         raise ValueError("its weights do not fit its architecture")
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         parts = build()
     parts.load_state_dict(tensors)
     return parts.float().eval()
+
+
+def _narrowed(tensor: Tensor) -> Tensor:
+    """In 16 bits, if that loses nothing."""
+    exact = tensor.dtype == torch.float32 and tensor.half().float().equal(tensor)
+    return tensor.half() if exact else tensor
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

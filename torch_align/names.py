@@ -1,4 +1,5 @@
-"""The shipped models' names, apart from anything that is slow to import."""
+"""The shipped models' names, and defaults that `--help` shows, apart from slow imports."""
 
 MODEL_NAMES = ("face68_linear",)
 DEFAULT_MODEL = "face68_linear"
+DEFAULT_INERTIA = 500.0

@@ -6,9 +6,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from torch_align.names import DEFAULT_MODEL, MODEL_NAMES
+from torch_align.names import DEFAULT_INERTIA, DEFAULT_MODEL, MODEL_NAMES
 
 _MODEL_HELP = f"a model file, or one of: {', '.join(MODEL_NAMES)}"
+_DATA_HELP = "a folder in the 300-W, MTFL, CelebA or CFP layout"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -60,21 +61,39 @@ def _parser() -> argparse.ArgumentParser:
 
     commands.add_parser("fit", help="train a model from a config")
 
+    update = commands.add_parser("update", help="teach a model more faces, in seconds")
+    add = update.add_argument
+    add("model", help=_MODEL_HELP)
+    add("data", type=Path, help=_DATA_HELP)
+    add("--out", type=Path, required=True, metavar="FILE", help="the new .safetensors file")
+    add(
+        "--set-aside",
+        type=float,
+        default=0.15,
+        metavar="SHARE",
+        help="the share of the faces that is scored and not learned from (default: %(default)s)",
+    )
+    add("--lr", type=float, default=1.0, help="the share of each change applied (default: 1)")
+    add("--passes", type=int, default=1, help="times through the stages (default: 1)")
+    add(
+        "--inertia",
+        type=float,
+        default=DEFAULT_INERTIA,
+        metavar="FACES",
+        help="the most that the training faces count as (default: %(default)g)",
+    )
+    add("--forget", action="store_true", help="fit the new faces alone: the paper's rule")
+
     evaluate = commands.add_parser("evaluate", help="score a model on labelled faces")
     add = evaluate.add_argument
     add("model", help=_MODEL_HELP)
-    add("data", type=Path, help="a folder in the 300-W, MTFL, CelebA or CFP layout")
+    add("data", type=Path, help=_DATA_HELP)
     add(
         "--split",
         choices=("test", "validation", "train", "all"),
         help="default: test, or all if the data has no test part",
     )
     add("--subset", nargs="+", metavar="FOLDER", help="only the faces in these folders of the data")
-    add(
-        "--boxes",
-        metavar="SOURCE",
-        help="'points', 'detector' or a CSV file (default: the data's boxes.csv, or else points)",
-    )
     add(
         "--normaliser",
         metavar="NAME",
@@ -87,7 +106,13 @@ def _parser() -> argparse.ArgumentParser:
         help="a face over this fails (default: 8, or 10 for inter-pupil)",
     )
 
-    for command in (predict, evaluate):
+    for command in (update, evaluate):
+        command.add_argument(
+            "--boxes",
+            metavar="SOURCE",
+            help="'points', 'detector' or a CSV file (default: the data's boxes.csv, or points)",
+        )
+    for command in (predict, update, evaluate):
         command.add_argument(
             "--detector", metavar="FILE", help="your trained detector, or YuNet's .onnx file"
         )

@@ -13,8 +13,8 @@ from lightning import Callback
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from torch_align.model_file import ModelCard, read_model, write_model
-from torch_align.training import DetectorFit
+from torch_align.model_file import ModelCard, check_destination, read_model, write_model
+from torch_align.training import DetectorFit, IncrementalFit
 from torch_align.training.landmark_fit import LandmarkFit
 
 _TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 1}
@@ -60,6 +60,7 @@ class FitCLI(LightningCLI):
             help="The model file. Default: model.safetensors in the log.",
         )
         add("--start", type=str | None, help="A model file of the same layers, to train further.")
+        add("--half", type=bool, default=False, help="Round the weights to 16 bits: half the file.")
         add("--description", type=str, default="", help="For the model's card.")
         add("--licence", type=str, default="", help="For the model's card.")
         add(
@@ -75,12 +76,8 @@ class FitCLI(LightningCLI):
     def before_fit(self) -> None:
         """Refuse now what would otherwise fail after the training, and waste it."""
         settings, data = self.config["fit"], self.datamodule
-        if output := settings["output"]:
-            if Path(output).suffix != ".safetensors":
-                raise ValueError(f"--output must be a .safetensors file, not {output}")
-            Path(output).parent.mkdir(parents=True, exist_ok=True)
-            if Path(output).is_dir() or not os.access(Path(output).parent, os.W_OK):
-                raise PermissionError(f"{output}: cannot be written")
+        if settings["output"]:
+            check_destination(settings["output"], "--output")
         if settings["start"]:
             _start_from(settings["start"], self.model)
         if settings["test"]:
@@ -100,20 +97,29 @@ class FitCLI(LightningCLI):
             )
         path = settings["output"] or Path(self.trainer.log_dir or ".", "model.safetensors")
         card = ModelCard(settings["description"], settings["licence"], self._recipe())
+        figures = card.figures
         parts: dict[str, Any] = (
             {"detector": module.detector.fused()}
             if isinstance(module, DetectorFit)
             else {"landmarker": module.cascade}
         )
+        if isinstance(module, IncrementalFit) and module.loaded:
+            card = module.loaded.card.updated(card.recipe)
+            parts, figures = module.loaded.parts(), card.updates[-1].setdefault("figures", {})
+        if settings["half"]:
+            for parameter in module.parameters():
+                parameter.data = parameter.data.half().to(parameter)
         # Saved first, so that a bad test picture cannot cost the model.
-        write_model(path, parts, card)
-        print(f"Saved {path}")
+        if self.trainer.is_global_zero:
+            write_model(path, parts, card)
+            print(f"Saved {path}")
         for score in (self.trainer.validate, self.trainer.test)[: 1 + settings["test"]]:
-            for figures in score(module, datamodule=self.datamodule, verbose=False):
-                card.figures.update(figures)
-        write_model(path, parts, card)
-        for name, value in card.figures.items():
-            print(f"{name}: {value:.3f}")
+            for scores in score(module, datamodule=self.datamodule, verbose=False):
+                figures.update(scores)
+        if self.trainer.is_global_zero:
+            write_model(path, parts, card)
+            for name, value in figures.items():
+                print(f"{name}: {value:.3f}")
 
     def _recipe(self) -> dict[str, Any]:
         dumped = yaml.safe_load(self._parser("fit").dump(self.config["fit"], skip_none=False))

@@ -1,6 +1,6 @@
 """Data sets: their files, their splits and their LightningDataModules."""
 
-from torch_align.data.batch import Batch
+from torch_align.batch import Batch
 from torch_align.data.detection import DetectionDataModule
 from torch_align.data.faceset import FaceSet
 from torch_align.data.landmarks import LandmarkDataModule, OtherFaces

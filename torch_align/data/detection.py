@@ -38,6 +38,7 @@ class DetectionDataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Any]:
         mosaics = Mosaics(self.sources, self.validation, self.batches * self.batch_size, self.hard)
+        mosaics.share_batches(self.trainer)
         return DataLoader(
             mosaics,
             self.batch_size,

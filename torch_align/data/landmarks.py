@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
 from torch_align.augmentation import Augmentation, Example, cut_out
-from torch_align.data.batch import Batch
+from torch_align.batch import Batch
 from torch_align.data.faceset import FaceSet
 from torch_align.data.labels import LabelledFace, Split
 from torch_align.data.loading import EpochSampler, RandomDataset
@@ -19,6 +19,10 @@ from torch_align.schemes import Scheme
 
 # Faces that are not augmented are shrunk to this box size, above anything that a cascade reads.
 _LARGEST_PLAIN_FACE = 512
+
+
+# An example, its source and its seed.
+Item = tuple[Example, int, int]
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class OtherFaces:
     scheme: Scheme | str | None = None
 
 
-class LandmarkDataset(RandomDataset[list[tuple[Example, int]]]):
+class LandmarkDataset(RandomDataset[list[Item]]):
     """For each face, `copies` augmented versions from one decoding, or the face as it is.
 
     The faces' points are those of `scheme`, and may go on to its groups.
@@ -60,26 +64,24 @@ class LandmarkDataset(RandomDataset[list[tuple[Example, int]]]):
     def __len__(self) -> int:
         return len(self.faces)
 
-    def make(self, index: int, random: np.random.Generator) -> list[tuple[Example, int]]:
+    def make(self, index: int, random: np.random.Generator) -> list[Item]:
         face, source = self._cut_out(index), self.faces[index].source
         if self.augmentation is None:
-            return [(face, source)]
+            return [(face, source, int(random.integers(1 << 62)))]
         scheme = self.scheme.with_groups if len(face.points) > len(self.scheme) else self.scheme
         other = None
         if self.augmentation.clutter:
             other = self._cut_out(int(random.integers(len(self)))).pixels
         return [
-            (self.augmentation(face, scheme, random, other), source) for _ in range(self.copies)
+            (self.augmentation(face, scheme, random, other), source, int(random.integers(1 << 62)))
+            for _ in range(self.copies)
         ]
 
-    def collate(self, items: list[list[tuple[Example, int]]]) -> Batch:
-        examples, sources = zip(*(pair for item in items for pair in item), strict=True)
-        pixels, points, boxes = zip(*examples, strict=True)
-        images = [torch.from_numpy(np.multiply(p[None], 1 / 255, dtype=np.float32)) for p in pixels]
-        labels, count = torch.from_numpy(np.stack(points)), len(self.scheme)
-        groups = labels[:, count:] if labels.shape[1] > count else None
-        numbers = torch.tensor(sources) if any(sources) else None
-        return Batch(images, labels[:, :count], torch.from_numpy(np.stack(boxes)), groups, numbers)
+    def collate(self, items: list[list[Item]]) -> Batch:
+        examples, sources, seeds = ([each[i] for item in items for each in item] for i in range(3))
+        weights = [1 / self.copies] * len(seeds)
+        batch = Batch.of(examples, self.scheme, weights=weights, seeds=seeds)  # type: ignore[arg-type]
+        return batch._replace(sources=torch.tensor(sources)) if any(sources) else batch
 
     def _cut_out(self, index: int) -> Example:
         if index in self._cache:
@@ -110,7 +112,7 @@ class LandmarkDataModule(LightningDataModule):
         epoch_size: Faces in an epoch. By default, as many as show each of `root`'s once.
         augmentation: How training faces are varied; None leaves them as they are.
         copies: Augmented versions of each face in an epoch.
-        batch_size: Pictures in a batch, copies included.
+        batch_size: Pictures in a batch, copies included, over all processes.
         num_workers: Loader processes. With none, loading uses PyTorch's count of threads.
         cache_gb: Decoded training faces that each loader keeps in memory.
     """
@@ -171,6 +173,7 @@ class LandmarkDataModule(LightningDataModule):
         dataset = LandmarkDataset(
             faces, self.scheme, self.augmentation, self.copies, self.cache_gb * 1e9
         )
+        dataset.share_batches(self.trainer)
         return DataLoader(
             dataset,
             batch_size=max(1, self.batch_size // self.copies),
@@ -188,7 +191,9 @@ class LandmarkDataModule(LightningDataModule):
 
     def _plain_loader(self, split: Split) -> DataLoader[Any]:
         dataset = LandmarkDataset(self.faces.required(split), self.scheme)
-        batch_size = min(self.batch_size, 64)
+        # Every process scores every face: shares would be padded with repeats.
+        sampler: Any = DistributedSampler(dataset, num_replicas=1, rank=0, shuffle=False)
+        size, workers = min(self.batch_size, 64), self.num_workers
         return DataLoader(
-            dataset, batch_size, collate_fn=dataset.collate, num_workers=self.num_workers
+            dataset, size, sampler=sampler, collate_fn=dataset.collate, num_workers=workers
         )

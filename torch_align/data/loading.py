@@ -6,8 +6,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from lightning import LightningDataModule
-from torch.utils.data import Dataset, Sampler
+from lightning import LightningDataModule, Trainer
+from torch.utils.data import Dataset, DistributedSampler
 
 from torch_align.threads import map_threads
 
@@ -25,8 +25,11 @@ class Draw(NamedTuple):
     item: int
 
 
-class EpochSampler(Sampler[Draw]):
+class EpochSampler(DistributedSampler[Draw]):
     """Shuffled indices. A resumed run draws what an unbroken one would.
+
+    Every process draws the same; `RandomDataset` shares out each batch. Lightning leaves a
+    `DistributedSampler` alone, and would pad any other with repeats.
 
     Args:
         parts: Ranges of indices, each with how many of them an epoch has. None is repeated
@@ -35,6 +38,7 @@ class EpochSampler(Sampler[Draw]):
     """
 
     def __init__(self, parts: Sequence[tuple[range, int]], data: LightningDataModule) -> None:
+        super().__init__([], num_replicas=1, rank=0)  # type: ignore[arg-type]
         self.parts, self.data, self.seed = parts, data, current_seed()
         self._passes = 0
 
@@ -61,6 +65,13 @@ class EpochSampler(Sampler[Draw]):
 class RandomDataset(Dataset[Item], Generic[Item]):
     """Items made from an index and a generator of their own, a batch's in parallel threads."""
 
+    share = slice(None)
+
+    def share_batches(self, trainer: Trainer | None) -> None:
+        """Make only this process's share of each batch."""
+        if trainer:
+            self.share = slice(trainer.global_rank, None, trainer.world_size)
+
     def make(self, index: int, random: np.random.Generator) -> Item:
         raise NotImplementedError
 
@@ -69,4 +80,4 @@ class RandomDataset(Dataset[Item], Generic[Item]):
         return self.make(draw.item, np.random.default_rng([*draw, 1]))
 
     def __getitems__(self, indices: Sequence[Any]) -> list[Item]:
-        return map_threads(self.__getitem__, indices)
+        return map_threads(self.__getitem__, indices[self.share])

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch_align.images import Array
 from torch_align.models import network
 from torch_align.models.features import HOG
+from torch_align.models.memory import Memory
 from torch_align.models.network import CellConvolution, Hidden, Network
 from torch_align.models.regressors import Linear
 from torch_align.models.stage import Stage
@@ -115,7 +116,7 @@ class PlanCache:
 
 
 def _make_plan(cascade: "Cascade") -> KernelPlan | None:
-    tensors = [*cascade.parameters(), *cascade.buffers()]
+    tensors = [*cascade.parameters(), cascade.reference, cascade.mean_shape]
     with torch.no_grad():
         if not kernels_apply(cascade.reference, cascade.mean_shape, *cascade.parameters()):
             return None
@@ -130,7 +131,8 @@ def _make_plan(cascade: "Cascade") -> KernelPlan | None:
 def _has_kernel(stage: Stage) -> bool:
     """Not if a subclass, a hook or dropout may change the result."""
     for module in stage.modules():
-        if type(module) not in _KERNEL_PARTS or module._forward_hooks or module._forward_pre_hooks:
+        known = type(module) in _KERNEL_PARTS or isinstance(module, Memory)
+        if not known or module._forward_hooks or module._forward_pre_hooks:
             return False
     return not (stage.regressor.training and getattr(stage.regressor, "dropout", 0))
 

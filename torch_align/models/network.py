@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_align.models.features import HOG
+from torch_align.models.memory import Memory
 from torch_align.models.regressors import Linear
 
 # Bring the histograms and the shape's offsets to about zero mean and unit spread. The first two
@@ -91,6 +92,7 @@ class Network(nn.Module):
 
     Attributes:
         output: R.
+        memory: Statistics of the features that it has learned from, for updates.
     """
 
     def __init__(
@@ -122,12 +124,14 @@ class Network(nn.Module):
             self.hidden.append(Hidden(inputs, width))
             inputs = width
         self.output.build(inputs, 2 * features.landmarks)
+        self.memory = Memory(features.length)
 
     def embed(self, features: Tensor) -> Tensor:
         """(B, D) features to the inputs of R."""
         length = math.prod(self.grid)
-        cells = features[:, :length].unflatten(1, self.grid).movedim(4, 0).contiguous()
-        cells = cells * self.texture_gain - TEXTURE_MEAN / TEXTURE_SPREAD
+        cells = features[:, :length].unflatten(1, self.grid).movedim(4, 0)
+        cells = cells.clone(memory_format=torch.contiguous_format)
+        cells = cells.mul_(self.texture_gain).sub_(TEXTURE_MEAN / TEXTURE_SPREAD)
         for layer in self.convolutions:
             cells = layer(cells)
         if self.training and self.dropout:

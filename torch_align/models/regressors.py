@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from torch_align.models.memory import Memory
+
 
 class Linear(nn.Module):
     """The linear map R, sized by the cascade that it joins. It starts at zero.
@@ -18,6 +20,7 @@ class Linear(nn.Module):
         weight: (rank or 2 L, D)
         basis: (2 L, rank) orthonormal directions of the step; empty at full rank.
         bias: (2 L,)
+        memory: Statistics of the features that it has learned from, for updates.
     """
 
     basis: Tensor
@@ -31,6 +34,7 @@ class Linear(nn.Module):
     def join(self, features: Any) -> None:
         """Take the sizes of a stage's features."""
         self.build(features.length, 2 * features.landmarks)
+        self.memory = Memory(features.length)
 
     def build(self, inputs: int, outputs: int) -> None:
         """Make the weights."""

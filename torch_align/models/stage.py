@@ -34,7 +34,7 @@ class Stage(nn.Module):
             raise ValueError("a regressor's weights no longer have the sizes that its stage needs")
 
     def _sizes(self) -> list[Any]:
-        weights = [tensor.shape for tensor in self.regressor.state_dict().values()]
+        weights = [v.shape for k, v in self.regressor.state_dict().items() if "memory" not in k]
         return [self.features.length, *weights]
 
     def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:

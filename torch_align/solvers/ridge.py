@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 
 from torch_align.models import Linear
+from torch_align.models.memory import TRAINED_RANK
+from torch_align.processes import sum_in_place
+from torch_align.solvers.statistics import summarise
 
 # The Gram matrix is symmetric: only the blocks of this many rows up to the diagonal are summed.
 _BLOCK = 512
@@ -130,12 +133,13 @@ class RidgeSolver(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None, locality: Locality | None = None) -> None:  # type: ignore[override]
-        """Solve each regressor that has been given data, and forget its sums."""
+        """Solve each regressor that has been given data, and keep a summary of its sums."""
         if closure is not None:
             closure()
         for regressor, group in zip(self.regressors, self.param_groups, strict=True):
             if state := self.state.pop(regressor.weight, None):
                 equations = NormalEquations(**state)
+                sum_in_place(*equations)
                 if rank := regressor.basis.shape[1]:
                     weight, basis, bias = equations.solve_low_rank(group["ridge"], rank, locality)
                     regressor.basis.copy_(basis)
@@ -143,3 +147,10 @@ class RidgeSolver(torch.optim.Optimizer):
                     weight, bias = equations.solve(group["ridge"], locality)
                 regressor.weight.copy_(weight)
                 regressor.bias.copy_(bias)
+                if hasattr(regressor, "memory"):
+                    # The ridge is part of what held R in place, so updates must feel it too.
+                    kept = summarise(equations.gram, TRAINED_RANK)
+                    regressor.memory["trained"] = kept._replace(
+                        variance=kept.variance + group["ridge"]
+                    )
+                    regressor.memory["updated"] = None

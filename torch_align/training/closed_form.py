@@ -3,21 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from torch_align.augmentation import Jitter
-from torch_align.data.batch import Batch
-from torch_align.data.loading import current_seed
-from torch_align.models import Cascade, Linear, Stage
+from torch_align.models import Cascade, Linear
 from torch_align.solvers import Locality, RidgeSolver
-from torch_align.threads import map_threads
+from torch_align.solvers.observation import observe
 from torch_align.training.landmark_fit import LandmarkFit
 
-# Faces that one thread takes through the stages at a time.
-_CHUNK = 16
-# Errors under this share of the reference face's size all count alike.
-_ORDINARY_ERROR = 0.02
 # The patches that count as near a point.
 _NEIGHBOURS = 7
 
@@ -69,38 +60,17 @@ class ClosedFormFit(LandmarkFit):
     def configure_optimizers(self) -> RidgeSolver:
         return RidgeSolver([stage.regressor for stage in self.cascade.stages], self.ridge)
 
-    def on_train_start(self) -> None:
-        if self.trainer.world_size > 1 or self.trainer.precision not in ("32-true", "64-true"):
-            raise ValueError("ClosedFormFit needs Trainer(devices=1) and full precision")
-        super().on_train_start()
-
-    @torch.no_grad()
-    def training_step(self, batch: Batch, batch_idx: int) -> None:
-        batch, index = Batch(*batch), int(self.epochs_done)
-        stage = self.cascade.stages[index]
-        seed = hash((current_seed(), index, batch_idx))
-
-        def observe(first: int) -> tuple[Tensor, Tensor]:
-            generator = torch.Generator().manual_seed(hash((seed, first)))
-            return self._observe(index, batch.part(slice(first, first + _CHUNK)), generator)
-
-        parts = map_threads(observe, range(0, len(batch.images), _CHUNK))
-        features, steps = (torch.cat(part) for part in zip(*parts, strict=True))
-        errors = steps.unflatten(1, (-1, 2)).norm(dim=2).nanmean(1) / self.cascade.reference_size
-        weights = (errors.nan_to_num() / _ORDINARY_ERROR).clamp_min(1) ** -self.robustness[index]
-        solver: Any = self.optimizers()
-        solver.optimizer.add(stage.regressor, features, steps, weights)
-        self.log(
-            "train/error_before_stage",
-            100 * errors.nanmean(),
-            on_step=False,
-            on_epoch=True,
-            batch_size=len(errors),
-        )
-
-        if self.is_last_batch(batch_idx):
-            solver.step(locality=self._locality(index))
-            self.finish_epoch()
+    def training_step(self, batch: Any, batch_idx: int) -> None:
+        cascade, index, solver = self.cascade, int(self.epochs_done), self.optimizers()
+        with self.full_precision():
+            seed = self.step_seed(batch_idx)
+            samples = observe(cascade, index, self.checked(batch), self.starts, self.jitter, seed)
+            samples = samples.weighted_down(self.robustness[index], cascade.reference_size)
+            solver.optimizer.add(cascade.stages[index].regressor, *samples)  # type: ignore[union-attr]
+            self.log_samples(samples)
+            if self.is_last_batch(batch_idx):
+                solver.step(locality=self._locality(index))  # type: ignore[union-attr]
+                self.finish_epoch()
 
     def _locality(self, index: int) -> Locality | None:
         if self.locality[index] == 1:
@@ -109,17 +79,6 @@ class ClosedFormFit(LandmarkFit):
             self.cascade.reference, _NEIGHBOURS
         )
         return Locality(near.repeat_interleave(2, 0), self.locality[index])
-
-    def _observe(
-        self, index: int, batch: Batch, generator: torch.Generator
-    ) -> tuple[Tensor, Tensor]:
-        """What stage `index` sees of these faces, and the steps that it should take."""
-        cascade, stage = self.cascade, self.cascade.stages[index]
-        pyramid, start, batch = self.starting_shapes(batch, self.starts, generator)
-        shapes = cascade.refine(pyramid, start, index)[-1]
-        targets = batch.targets(shapes, cascade.scheme)
-        features = stage.features(pyramid, shapes, cascade.reference)
-        return features, Stage.ideal_step(shapes, targets, cascade.reference)
 
 
 def _per_stage(value: float | Sequence[float], cascade: Cascade, name: str) -> list[float]:

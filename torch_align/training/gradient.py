@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from torch_align.augmentation import Jitter
-from torch_align.data.batch import Batch
-from torch_align.data.loading import current_seed
+from torch_align.batch import Batch
 from torch_align.geometry import fit_similarity
 from torch_align.models import Cascade, Linear, VotingResNet
+from torch_align.models.network import CellConvolution, Hidden
+from torch_align.solvers import MuonAdamW
+from torch_align.solvers.observation import remember, starting_shapes
 from torch_align.training.landmark_fit import LandmarkFit
 
 _WARM_UP = 0.03
@@ -104,19 +106,27 @@ class GradientFit(LandmarkFit):
                 for name, parameter in module.named_parameters(recurse=False):
                     decay = self.weight_decay / gain if name != "bias" and parameter.ndim > 1 else 0
                     groups.append(
-                        {"params": [parameter], "stage": index, "gain": gain, "weight_decay": decay}
+                        {
+                            "params": [parameter],
+                            "stage": index,
+                            "gain": gain,
+                            "weight_decay": decay,
+                            "orthogonal": name == "weight"
+                            and isinstance(module, CellConvolution | Hidden)
+                            and not __import__("os").environ.get("ADAM"),
+                        }
                     )
-        return torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+        if self.trainer.precision == "bf16-mixed":
+            groups = [{**group, "dtype": torch.bfloat16} for group in groups]
+        return MuonAdamW(groups, betas=(0.9, 0.99), fused=True)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         phase, learning = self._schedule(batch_idx)
-        # Seeded by the step, so that a resumed run draws what an unbroken one would.
         with torch.random.fork_rng(devices=[]):
-            seed = hash((current_seed(), self.global_step, self.global_rank))
-            torch.default_generator.manual_seed(seed)
-            losses = self._losses(Batch(*batch), phase, learning)
+            torch.default_generator.manual_seed(self.step_seed(batch_idx) + self.global_rank)
+            losses = self._losses(self.checked(batch), phase, learning, self.step_seed(batch_idx))
         named = {f"train/loss_stage_{index}": loss.detach() for index, loss in losses.items()}
-        self.log_dict(named, on_step=False, on_epoch=True, batch_size=len(batch[0]))
+        self.log_dict(named, on_step=False, on_epoch=True, batch_size=len(batch[0]), sync_dist=True)
         total = losses[max(losses)] if phase.end_to_end else sum(losses.values())
         if self.trainer.world_size > 1:  # DDP wants a gradient for every parameter.
             total = total + 0 * sum(parameter.sum() for parameter in self.parameters())
@@ -126,10 +136,14 @@ class GradientFit(LandmarkFit):
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self.is_last_batch(batch_idx):
             self.finish_epoch()
+            if self.finished:
+                self._remember()
 
-    def on_train_end(self) -> None:
-        self.cascade.eval()
-        super().on_train_end()
+    def _remember(self) -> None:
+        """Give each HOG stage the statistics that later updates need."""
+        batches = map(self.checked, self.trainer.train_dataloader or ())
+        with self.full_precision():
+            remember(self.cascade.eval(), batches, self.jitter)
 
     def _schedule(self, batch_idx: int) -> tuple[Phase, list[int]]:
         """Set the learning rates and modes for this step. Returns the phase and its stages."""
@@ -150,9 +164,11 @@ class GradientFit(LandmarkFit):
                 stage.train(index in learning)
         return phase, learning
 
-    def _losses(self, batch: Batch, phase: Phase, learning: list[int]) -> dict[int, Tensor]:
+    def _losses(
+        self, batch: Batch, phase: Phase, learning: list[int], seed: int
+    ) -> dict[int, Tensor]:
         cascade = self.cascade
-        pyramid, shapes, batch = self.starting_shapes(batch, phase.starts)
+        pyramid, shapes, batch = starting_shapes(cascade, batch, phase.starts, self.jitter, seed)
         with torch.no_grad():
             shapes = cascade.refine(pyramid, shapes, learning[0])[-1]
         offsets: Tensor | float = 0.0

@@ -1,5 +1,7 @@
 """What every way of training a cascade shares: its reference face, validation and reports."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,10 +11,12 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from torch_align.augmentation import Jitter
-from torch_align.data.batch import Batch
+from torch_align.batch import Batch
+from torch_align.data.loading import current_seed
 from torch_align.metrics import failure_threshold, normalised_errors, summarise
 from torch_align.models import Cascade
-from torch_align.ops import Pyramid
+from torch_align.processes import gather
+from torch_align.solvers.observation import Samples
 from torch_align.training.report import FitReport
 
 # The mean shape of this many faces is within a fraction of a pixel of everyone's.
@@ -50,28 +54,46 @@ class LandmarkFit(LightningModule):
         self.epochs_done += 1
         self.trainer.should_stop |= self.finished
 
-    def starting_shapes(
-        self, batch: Batch, starts: int, generator: torch.Generator | None = None
-    ) -> tuple[Pyramid, Tensor, Batch]:
-        """The pyramid, a jittered start and the batch, with each face `starts` times."""
-        self._check_count(batch.points)
-        pyramid = self.cascade.pyramid(batch.images, batch.boxes).repeat_faces(starts)
-        batch = batch.repeat_faces(starts)
-        return pyramid, self.jitter(self.cascade.start(batch.boxes), generator), batch
+    def checked(self, fields: Any) -> Batch:
+        """A loader's batch, once it is known to have the cascade's points."""
+        batch, scheme = Batch(*fields), self.cascade.scheme
+        if batch.points.shape[1] != len(scheme):
+            raise ValueError(
+                f"the data has {batch.points.shape[1]} points a face, but the cascade's scheme, "
+                f"{scheme.name!r}, has {len(scheme)}"
+            )
+        return batch
+
+    def step_seed(self, batch_idx: int) -> int:
+        """Depends on the run's seed and this step alone, so that a resumed run draws the same."""
+        return hash((current_seed(), int(self.epochs_done), batch_idx))
+
+    @contextmanager
+    def full_precision(self) -> Iterator[None]:
+        """For sums and solves, which 16 bits would ruin. There are no gradients inside."""
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            yield
+
+    def log_samples(self, samples: Samples) -> None:
+        errors = 100 * samples.errors() / self.cascade.reference_size
+        options: Any = {"on_step": False, "on_epoch": True, "sync_dist": True}
+        self.log(
+            "train/error_before_stage",
+            errors.mean().nan_to_num(),
+            batch_size=len(errors),
+            **options,
+        )
 
     def on_train_start(self) -> None:
         if self.cascade.reference.any():
             return
-        points, boxes = [], []
-        for fields in self.trainer.train_dataloader or ():
-            batch = Batch(*fields)
-            self._check_count(batch.points)
+        parts = []
+        for batch in map(self.checked, self.trainer.train_dataloader or ()):
             own = slice(None) if batch.sources is None else batch.sources == 0
-            points.append(batch.points[own])
-            boxes.append(batch.boxes[own])
-            if sum(map(len, points)) >= _FACES_FOR_REFERENCE:
+            parts += gather((batch.points[own], batch.boxes[own]))
+            if sum(len(points) for points, _ in parts) >= _FACES_FOR_REFERENCE:
                 break
-        self.cascade.set_shapes(torch.cat(points), torch.cat(boxes))
+        self.cascade.set_shapes(*map(torch.cat, zip(*parts, strict=True)))
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
         if self.finished:
@@ -84,12 +106,13 @@ class LandmarkFit(LightningModule):
             rank_zero_warn(f"the model is not ready after only {done}: raise max_epochs")
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        images, points, boxes = batch[:3]
-        self._check_count(points)
+        batch, scheme = self.checked(batch), self.cascade.scheme
         if not self.trainer.sanity_checking:
-            shapes = self.cascade(images, boxes, every_stage=True)
-            errors = normalised_errors(shapes, points, boxes, self.cascade.scheme, self.normaliser)
-            self._report.add(Batch(*batch), shapes[-1], errors)
+            with self.full_precision():
+                shapes = self.cascade(batch.images, batch.boxes, every_stage=True)
+            labels = batch.targets(shapes[-1], scheme)
+            errors = normalised_errors(shapes, labels, batch.boxes, scheme, self.normaliser)
+            self._report.add(batch, shapes[-1], errors)
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
@@ -103,7 +126,7 @@ class LandmarkFit(LightningModule):
     def _log_report(self, split: str) -> None:
         report, self._report = self._report, FitReport(self.cascade.scheme)
         if report.unscored:
-            self.log(f"{split}/unscored", float(report.unscored))
+            self.log(f"{split}/unscored", float(report.unscored), sync_dist=True)
             cause = f"their labels give no {self.normaliser} distance; use the normaliser 'box'"
             rank_zero_warn(f"{report.unscored} {split} faces are not scored: {cause}")
         if not len(report):
@@ -111,14 +134,9 @@ class LandmarkFit(LightningModule):
         failure = failure_threshold(self.normaliser)
         summary = summarise(report.errors[-1], failure)
         for name in ("nme", "std", "auc", "failure_rate"):
-            self.log(f"{split}/{name}", getattr(summary, name), prog_bar=name == "nme")
+            self.log(
+                f"{split}/{name}", getattr(summary, name), prog_bar=name == "nme", sync_dist=True
+            )
         for logger in self.loggers:
             if isinstance(logger, TensorBoardLogger):
                 report.write(logger.experiment, split, self.global_step, self.normaliser, failure)
-
-    def _check_count(self, points: Tensor) -> None:
-        if points.shape[1] != len(self.cascade.scheme):
-            raise ValueError(
-                f"the data has {points.shape[1]} points a face, but the cascade's scheme, "
-                f"{self.cascade.scheme.name!r}, has {len(self.cascade.scheme)}"
-            )

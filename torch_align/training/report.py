@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from torch_align.data.batch import Batch
+from torch_align.batch import Batch
 from torch_align.drawing import draw_tile
 from torch_align.schemes import Scheme
 

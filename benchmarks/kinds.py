@@ -1,0 +1,47 @@
+"""New kinds of faces, painted onto ordinary ones: functions of RGB pixels and their 68 points."""
+
+import cv2
+import numpy as np
+
+
+def _span(points: np.ndarray) -> float:
+    return float(np.linalg.norm(points[36] - points[45]))
+
+
+def masks(image: np.ndarray, points: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    outline = np.rint(points[[*range(2, 15), 28]]).astype(np.int32)
+    return cv2.fillPoly(image.copy(), [outline], random.integers(90, 256, 3).tolist(), cv2.LINE_AA)
+
+
+def dark_glasses(image: np.ndarray, points: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    image, span, colour = image.copy(), _span(points), random.integers(0, 40, 3).tolist()
+    eyes = points[36:48].reshape(2, 6, 2).mean(1)
+    angle = np.degrees(np.arctan2(*(eyes[1] - eyes[0])[::-1]))
+    for eye in eyes:
+        centre = eye + random.normal(0, 0.015 * span, 2)
+        lens = (centre.tolist(), (span * random.uniform((0.55, 0.4), (0.65, 0.5))).tolist(), angle)
+        cv2.ellipse(image, lens, colour, -1, cv2.LINE_AA)
+    return cv2.line(image, *np.rint(eyes).astype(int).tolist(), colour, max(1, int(span / 20)))
+
+
+def heavy_noise(image: np.ndarray, points: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    noise = random.normal(0, 70, (*image.shape[:2], 1))
+    return (image + noise).clip(0, 255).astype(np.uint8)
+
+
+def line_drawings(image: np.ndarray, points: np.ndarray, _: np.random.Generator) -> np.ndarray:
+    grey = cv2.GaussianBlur(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (0, 0), _span(points) / 80)
+    return cv2.cvtColor(255 - cv2.Canny(grey, 25, 70), cv2.COLOR_GRAY2RGB)
+
+
+def negatives(image: np.ndarray, points: np.ndarray, _: np.random.Generator) -> np.ndarray:
+    return 255 - image
+
+
+def stripes(image: np.ndarray, points: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The shadows of a blind."""
+    rows = np.arange(len(image)) * 2 * np.pi * 5 / _span(points) + random.uniform(0, 7)
+    return (image * np.where(np.sin(rows) > 0, 1, 0.4)[:, None, None]).astype(np.uint8)
+
+
+KINDS = (masks, dark_glasses, heavy_noise, line_drawings, negatives, stripes)

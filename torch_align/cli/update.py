@@ -1,0 +1,51 @@
+"""`torch-align update`."""
+
+import argparse
+import json
+import sys
+
+import numpy as np
+import torch
+
+from torch_align.cli.predict import load_aligner
+from torch_align.data.faceset import FaceSet
+from torch_align.evaluation import face_errors, labels_scheme
+from torch_align.model_file import check_destination
+from torch_align.schemes import BOX_NORMALISER
+
+
+def run(options: argparse.Namespace) -> int:
+    check_destination(options.out, "--out")
+    aligner = load_aligner(options)
+    data = FaceSet(
+        options.data,
+        options.boxes,
+        validation=options.set_aside,
+        scheme=labels_scheme(aligner),
+        detector=aligner.detector,
+    )
+    faces, aside = data.required("train"), data.split("validation")
+    report: dict[str, object] = {"learned_from": len(faces), "set_aside": len(aside)}
+    if aside:
+        scheme = min(data.scheme, aligner.scheme, key=len)
+        labels = data.scheme.convert(np.stack([face.points for face in aside]), scheme)
+        usual = scheme.normaliser_name(None)
+        known = scheme.normaliser(usual, labels, torch.ones(len(labels), 4)) > 0
+        normaliser = usual if known.all() else BOX_NORMALISER
+        before = face_errors(aligner, aside, data.scheme, normaliser).mean().item()
+    else:
+        print("torch-align: too few faces to set any aside, so none are scored", file=sys.stderr)
+
+    paths, points = [face.path for face in faces], [face.points for face in faces]
+    # From points alone, `update` makes better boxes than their extent, which may be partial.
+    boxes = None if data.boxes == "points" else [face.box for face in faces]
+    rule = {"lr": options.lr, "passes": options.passes, "remember": not options.forget}
+    aligner.update(paths, points, boxes, scheme=data.scheme, inertia=options.inertia, **rule)
+    aligner.save(options.out)
+
+    if aside:
+        after = face_errors(aligner, aside, data.scheme, normaliser).mean().item()
+        errors = {"error_before": round(before, 3), "error_after": round(after, 3)}
+        report |= {"normaliser": normaliser, **errors}
+    print(json.dumps({**report, "saved": str(options.out)}, indent=2))
+    return 0

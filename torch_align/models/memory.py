@@ -1,0 +1,77 @@
+"""What a regressor keeps of the faces that it has learned from: statistics of their features."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+# The ranks at which the training faces, and all later ones, are kept.
+TRAINED_RANK, UPDATED_RANK = 96, 384
+
+
+class Statistics(NamedTuple):
+    """A mean, and a covariance in the form `factor.T @ factor + diag(variance)`.
+
+    Attributes:
+        count: () the sum of the samples' weights, in faces.
+        mean: (D,)
+        factor: (rank, D)
+        variance: (D,)
+    """
+
+    count: Tensor  # type: ignore[assignment]
+    mean: Tensor
+    factor: Tensor
+    variance: Tensor
+
+    def sample(self, samples: int, generator: torch.Generator) -> Tensor:
+        """(samples, D) random features with these statistics."""
+        rank, length = self.factor.shape
+        shared = torch.randn(samples, rank, generator=generator).to(self.mean)
+        own = torch.rand(samples, length, generator=generator).sub_(0.5).to(self.mean)
+        return torch.addcmul(self.mean, own, (12 * self.variance).sqrt()).addmm_(
+            shared, self.factor
+        )
+
+
+class Memory(nn.Module):
+    """The `Statistics` of the faces that a regressor was "trained" on, and "updated" with.
+
+    Either may be missing. They are buffers, so they are saved with the model, and loading a
+    state replaces them whatever their rank.
+    """
+
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self.length = length
+        for part in ("trained", "updated"):
+            for field in Statistics._fields:
+                self.register_buffer(f"{part}_{field}", None)
+
+    def __getitem__(self, part: str) -> Statistics | None:
+        fields = [getattr(self, f"{part}_{field}") for field in Statistics._fields]
+        return None if fields[0] is None else Statistics(*fields)
+
+    def __setitem__(self, part: str, statistics: Statistics | None) -> None:
+        if statistics is not None:
+            shapes = [
+                (),
+                (self.length,),
+                (*statistics.factor.shape[:1], self.length),
+                (self.length,),
+            ]
+            if (
+                [field.shape for field in statistics] != shapes
+                or not statistics.count > 0
+                or not (statistics.variance >= 0).all()
+            ):
+                raise ValueError(f"these are not statistics of {self.length} features")
+        for field in Statistics._fields:
+            setattr(self, f"{part}_{field}", statistics and getattr(statistics, field))
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        for part in ("trained", "updated"):
+            names = [f"{prefix}{part}_{field}" for field in Statistics._fields]
+            found = [state[name].clone() for name in names if name in state]
+            self[part] = Statistics(*found) if found else None
+        super()._load_from_state_dict(state, prefix, *rest)

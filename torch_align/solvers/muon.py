@@ -1,0 +1,58 @@
+"""AdamW, with orthogonalised momentum (Muon) for the matrices of hidden layers."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_MOMENTUM = 0.9
+# Five rounds of this odd polynomial take every singular value in (0, 1] to about 1.
+_POLYNOMIAL, _ROUNDS = (3.4445, -4.7750, 2.0315), 5
+# The root mean square of a step at a learning rate of 1, about as in Adam.
+_STEP = 0.3
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """(..., M, N) matrices with their singular vectors kept and their singular values near 1."""
+    if matrices.shape[-2] > matrices.shape[-1]:
+        return orthogonalise(matrices.mT).mT
+    a, b, c = _POLYNOMIAL
+    x = matrices / (matrices.norm(dim=(-2, -1), keepdim=True) + 1e-12)
+    for _ in range(_ROUNDS):
+        square = x @ x.mT
+        x = a * x + (b * square + c * square @ square) @ x
+    return x
+
+
+class MuonAdamW(torch.optim.AdamW):
+    """A group with `orthogonal=True` holds (M, N) matrices, or (M, N, K) stacks of them.
+
+    HOG features are strongly correlated, and Adam spends its steps on their few largest
+    directions. An orthogonal step moves along all of them alike. A group's `dtype`, such as
+    bfloat16, is the precision that the step is worked out in.
+    """
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        for group in self.param_groups:
+            for parameter in group["params"] if group.get("orthogonal") else ():
+                if parameter.grad is not None:
+                    self._step_matrix(parameter, parameter.grad, group)
+                    parameter.grad = None
+        super().step()
+        return loss
+
+    @torch.no_grad()
+    def _step_matrix(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+        state = self.state[parameter]
+        if not state:
+            state.update(step=torch.tensor(0.0), momentum=torch.zeros_like(parameter))
+        ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+        stack = torch.atleast_3d(ahead).movedim(2, 0).contiguous().squeeze(0).to(group.get("dtype"))
+        change = orthogonalise(stack).reshape(-1, *parameter.shape[:2]).movedim(0, 2)
+        size = group["lr"] * _STEP * math.sqrt(max(parameter.shape[:2]))
+        parameter.mul_(1 - group["lr"] * group["weight_decay"])
+        parameter.sub_(change.reshape_as(parameter), alpha=size)

@@ -1,0 +1,142 @@
+"""Updating a cascade from a caller's pictures and points."""
+
+import copy
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_align.augmentation import Augmentation, Example, cut_out
+from torch_align.batch import Batch
+from torch_align.boxes import BoxesLike, box_array, check_box
+from torch_align.geometry import extent, fit_similarity
+from torch_align.images import Channels, ImageLike, Picture
+from torch_align.models import Cascade
+from torch_align.schemes import SCHEMES, Scheme
+from torch_align.solvers.rehearsal import E
+from torch_align.solvers.update import Updater, UpdateRule
+from torch_align.threads import map_threads
+
+# Milder than in training: the new faces' own look is what there is to learn.
+UPDATE_AUGMENTATION = Augmentation(
+    roll=8, sizes=(110, 180), occlusion=0, gamma=0.3, blur=0, noise=0
+)
+# Augmented pictures are made afresh for each stage if there are more than this.
+_MOST_KEPT = 2500
+_PICTURES, _FEWEST_COPIES, _MOST_COPIES = 1600, 2, 32
+_BATCH = 256
+
+
+def learn_faces(
+    cascade: Cascade,
+    images: Sequence[ImageLike],
+    points: Any,
+    boxes: BoxesLike | None,
+    channels: Channels,
+    scheme: Scheme | None,
+    rule: UpdateRule,
+    augmentation: Augmentation | None,
+) -> None:
+    """`Aligner.update`. The cascade changes only once everything has gone well."""
+    learner = copy.deepcopy(cascade).float().eval()
+    updater, optimiser = Updater(learner, rule), rule.optimiser(learner)
+    labels = _labels(points, len(images), cascade.scheme, scheme)
+    corners = _boxes(learner, labels) if boxes is None else box_array(boxes)
+    if len(corners) != len(images):
+        raise ValueError(f"got {len(images)} images but {len(corners)} boxes: pass one box a face")
+    copies = min(max(int(E("PICS", _PICTURES)) // len(images), _FEWEST_COPIES), _MOST_COPIES)
+    copies = copies if augmentation else 1
+    own = cascade.scheme if labels.shape[1] == len(cascade.scheme) else cascade.scheme.with_groups
+
+    def examples(index: int) -> list[tuple[Example, int]]:
+        face = _cut_out(images[index], channels, labels[index].numpy(), corners[index], index)
+        # Seeded by the labels, so that a face teaches the same in whichever call it comes.
+        random = np.random.default_rng(zlib.crc32(face.points.tobytes()))
+        varied = [augmentation(face, own, random) if augmentation else face for _ in range(copies)]
+        return [(example, int(random.integers(1 << 62))) for example in varied]
+
+    def batches() -> Iterator[Batch]:
+        step = max(1, _BATCH // copies)
+        for first in range(0, len(images), step):
+            made = map_threads(examples, range(first, min(first + step, len(images))))
+            varied, seeds = zip(*(pair for face in made for pair in face), strict=True)
+            yield Batch.of(varied, cascade.scheme, weights=[1 / copies] * len(seeds), seeds=seeds)
+
+    kept = list(batches()) if len(images) * copies <= _MOST_KEPT else None
+    for turn, index in enumerate(updater.stages):
+        for batch in kept or batches():
+            updater.add(index, batch, optimiser, seed=turn)
+        updater.adapt(index, optimiser)
+        optimiser.step()
+    _take_over(cascade, learner.state_dict())
+
+
+def _take_over(cascade: Cascade, state: dict[str, Tensor]) -> None:
+    if not all(tensor.isfinite().all() for tensor in state.values()):
+        raise ValueError("the update gave NaN or infinite weights, and was dropped")
+    before = copy.deepcopy(cascade.state_dict())
+    try:
+        cascade.load_state_dict(state)
+    except BaseException:
+        cascade.load_state_dict(before)
+        raise
+
+
+def _labels(points: Any, faces: int, target: Scheme, source: Scheme | None) -> Tensor:
+    """(N, L, 2) in the target's points, which go on to its groups if the source is another."""
+    if not faces:
+        raise ValueError("an update needs at least one face")
+    rows = [
+        row.detach().float().cpu().numpy() if isinstance(row, Tensor) else row for row in points
+    ]
+    if len(rows) != faces:
+        raise ValueError(f"got {faces} images but {len(rows)} sets of points: pass one a face")
+    choices = [source] if source else [target, *SCHEMES.values()]
+    for index, row in enumerate(rows):
+        choices = [each for each in choices if np.shape(row) == (len(each), 2)] or _refuse(
+            index, row, choices
+        )
+    labels = torch.from_numpy(np.array(rows, np.float32))
+    if labels.isinf().any():
+        raise ValueError(f"face {int(labels.isinf().nonzero()[0, 0])} has an infinite point")
+    labels[labels.isnan().any(2)] = torch.nan
+    labels = labels if choices[0] == target else target.adopt(labels, choices[0])
+    few = (labels.isfinite().all(2).sum(1) < 2).nonzero().flatten().tolist()
+    if few:
+        raise ValueError(f"face {few[0]} has fewer than two labelled points: the others are NaN")
+    return labels
+
+
+def _refuse(index: int, row: Any, choices: list[Scheme]) -> list[Scheme]:
+    shapes = " or ".join(dict.fromkeys(f"({len(each)}, 2)" for each in choices))
+    raise ValueError(
+        f"face {index} has points of shape {np.shape(row)} where {shapes} is expected; "
+        "use NaN for a point without a label, and `scheme` for another scheme's points"
+    )
+
+
+def _boxes(cascade: Cascade, labels: Tensor) -> Any:
+    """The boxes that put the cascade's start on the labels, however few of them there are."""
+    start = cascade.mean_shape.cpu()
+    groups = [start[members].mean(0, keepdim=True) for members in cascade.scheme.groups.values()]
+    place = fit_similarity(torch.cat((start, *groups))[: labels.shape[1]], labels)
+    half = place.axis.norm(dim=1, keepdim=True) / 2
+    return torch.cat((place.shift - half, place.shift + half), 1).numpy()
+
+
+def _cut_out(image: ImageLike, channels: Channels, points: Any, box: Any, index: int) -> Example:
+    try:
+        picture = Picture.of(image, channels)
+        left, top, right, bottom = around = extent(torch.from_numpy(points)).tolist()
+        spread, size = max(right - left, bottom - top), max(box[2:] - box[:2])
+        check_box(box.tolist(), picture.width, picture.height, "its box")
+        reach = np.abs(np.reshape(around, (2, 2)) - (box[:2] + box[2:]) / 2).max()
+        if reach > 1.25 * size or spread < 0.05 * size:
+            where = ", ".join(f"{value:g}" for value in around)
+            raise ValueError(f"its points, within ({where}), do not fit its box")
+        return cut_out(picture, points, box, UPDATE_AUGMENTATION.sizes[1])
+    except (ValueError, TypeError) as error:
+        raise type(error)(f"face {index}: {error}") from None

@@ -1,0 +1,108 @@
+"""What a stage sees of labelled faces, and the steps that it should take."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_align.augmentation import Jitter
+from torch_align.batch import Batch
+from torch_align.models import Cascade, Stage
+from torch_align.models.memory import TRAINED_RANK
+from torch_align.ops import Pyramid
+from torch_align.processes import gather, sum_in_place
+from torch_align.solvers.ridge import NormalEquations
+from torch_align.solvers.statistics import summarise
+from torch_align.threads import map_threads
+
+# Faces that one thread takes through the stages at a time.
+_CHUNK = 16
+# Errors under this share of the reference face's size all count alike.
+_ORDINARY_ERROR = 0.02
+_SAMPLES_TO_REMEMBER = 6000
+
+
+class Samples(NamedTuple):
+    """(N, D) features, their (N, 2 L) ideal steps with NaN for no label, and (N,) weights."""
+
+    features: Tensor
+    steps: Tensor
+    weights: Tensor
+
+    @classmethod
+    def join(cls, parts: "list[Samples]") -> "Samples":
+        return cls(*(torch.cat(column) for column in zip(*parts, strict=True)))
+
+    def errors(self) -> Tensor:
+        """(N,) the mean length of the labelled points' steps."""
+        return self.steps.unflatten(1, (-1, 2)).norm(dim=2).nanmean(1).nan_to_num()
+
+    def weighted_down(self, robustness: float, reference_size: float) -> "Samples":
+        """Each weight times its error to the power of minus `robustness`."""
+        excess = (self.errors() / (_ORDINARY_ERROR * reference_size)).clamp_min(1)
+        return self._replace(weights=self.weights * excess**-robustness)
+
+
+def starting_shapes(
+    cascade: Cascade, batch: Batch, starts: int, jitter: Jitter, seed: int
+) -> tuple[Pyramid, Tensor, Batch]:
+    """The pyramid, a jittered start and the batch, with each face `starts` times."""
+    pyramid = cascade.pyramid(batch.images, batch.boxes).repeat_faces(starts)
+    seeds = range(len(batch.images)) if batch.seeds is None else batch.seeds.tolist()
+    noise = [np.random.default_rng([abs(seed), own]).normal(size=(starts, 4)) for own in seeds]
+    batch = batch.repeat_faces(starts)
+    start = cascade.start(batch.boxes.to(cascade.reference))
+    return pyramid, jitter(start, torch.tensor(np.array(noise)).view(-1, 4)), batch
+
+
+def observe(
+    cascade: Cascade, index: int, batch: Batch, starts: int, jitter: Jitter, seed: int
+) -> Samples:
+    """Stage `index`'s samples, from jittered starts taken through the stages before it."""
+    if batch.seeds is None:
+        batch = batch._replace(seeds=torch.arange(len(batch.images)))
+    if batch.weights is None:
+        batch = batch._replace(weights=torch.ones(len(batch.images)))
+    stage, reference = cascade.stages[index], cascade.reference
+
+    def run(first: int) -> Samples:
+        part = batch.part(slice(first, first + _CHUNK))
+        pyramid, start, part = starting_shapes(cascade, part, starts, jitter, seed)
+        shapes = cascade.refine(pyramid, start, index)[-1]
+        steps = Stage.ideal_step(shapes, part.targets(shapes, cascade.scheme), reference)
+        assert part.weights is not None
+        return Samples(
+            stage.features(pyramid, shapes, reference), steps, part.weights.to(steps) / starts
+        )
+
+    # A process's share of a batch may be empty.
+    none = (
+        reference.new_zeros(0, *size) for size in ([stage.features.length], [reference.numel()], [])
+    )
+    return Samples.join(map_threads(run, range(0, len(batch.images), _CHUNK)) or [Samples(*none)])
+
+
+def remember(cascade: Cascade, batches: Iterable[Batch], jitter: Jitter) -> None:
+    """Set each regressor's memory of its training from the first few thousand of these faces."""
+    sums = {
+        index: NormalEquations.zeros(stage.features.length, 0, like=cascade.reference)
+        for index, stage in enumerate(cascade.stages)
+        if hasattr(stage.regressor, "memory")
+    }
+    seen = 0
+    for seed, batch in enumerate(batches):
+        pyramid, start, batch = starting_shapes(cascade, batch, 1, jitter, seed)
+        shapes = cascade.refine(pyramid, start, max(sums, default=0))
+        weights = None if batch.weights is None else batch.weights.to(start)
+        for index, equations in sums.items():
+            features = cascade.stages[index].features(pyramid, shapes[index], cascade.reference)
+            equations.add(features, features[:, :0], weights)
+        seen += sum(gather(len(start)))
+        if seen >= _SAMPLES_TO_REMEMBER:
+            break
+    for index, equations in sums.items():
+        sum_in_place(equations.gram)
+        memory = cascade.stages[index].regressor.memory
+        memory["trained"], memory["updated"] = summarise(equations.gram, TRAINED_RANK), None

@@ -1,0 +1,118 @@
+"""Teaching a trained cascade new faces, stage by stage."""
+
+from dataclasses import dataclass
+
+import torch
+
+from torch_align.augmentation import Jitter
+from torch_align.batch import Batch
+from torch_align.models import Cascade, Linear, Network
+from torch_align.models.memory import UPDATED_RANK
+from torch_align.names import DEFAULT_INERTIA
+from torch_align.processes import gather, process_count
+from torch_align.solvers.delta_r import DeltaR
+from torch_align.solvers.observation import Samples, observe
+from torch_align.solvers.rehearsal import E, rehearse
+from torch_align.solvers.ridge import NormalEquations
+from torch_align.solvers.statistics import merged, summarise
+
+# A network adapts to this many samples at a time, which bounds the memory.
+_MOST_SAMPLES = 16_000
+
+
+@dataclass(frozen=True)
+class UpdateRule:
+    """How new faces change a model.
+
+    Attributes:
+        lr: The share of each change that is applied.
+        passes: How often the stages are gone through. The faces count once in all.
+        remember: False is the paper's rule, which changes R alone, to fit the new faces whatever
+            it forgets.
+        inertia: The training faces count as at most this many beside the new ones. Less learns
+            more, and forgets more.
+        ridge: The penalty on ΔR, in faces.
+        starts: Jittered starting shapes for each picture.
+        jitter: How those are moved.
+    """
+
+    lr: float = 1.0
+    passes: int = 1
+    remember: bool = True
+    inertia: float = DEFAULT_INERTIA
+    ridge: float = 0.3
+    starts: int = 3
+    jitter: Jitter = Jitter(shift=0.06, scale=0.1, roll=8.0)  # noqa: RUF009 (it is frozen)
+
+    def __post_init__(self) -> None:
+        if self.passes < 1 or self.starts < 1:
+            raise ValueError(f"passes ({self.passes}) and starts ({self.starts}) must be 1 or more")
+
+    def optimiser(self, cascade: Cascade) -> DeltaR:
+        return DeltaR(cascade.parameters(), self.lr, self.ridge, self.remember, self.inertia)
+
+
+class Updater:
+    """For each of `stages` in turn: `add` every batch, `adapt`, then step the optimiser.
+
+    Attributes:
+        stages: The indices of the stages to update, once for each pass. Only HOG stages learn.
+    """
+
+    def __init__(self, cascade: Cascade, rule: UpdateRule) -> None:
+        if not cascade.reference.any():
+            raise ValueError("the cascade has no reference face: train it before updating it")
+        regressors = dict(enumerate(stage.regressor for stage in cascade.stages))
+        learning = [i for i, each in regressors.items() if isinstance(each, Linear | Network)]
+        if not learning:
+            raise ValueError("this model has no stage with a Linear or a Network to update")
+        for index in learning if rule.remember else ():
+            if regressors[index].memory["trained"] is None:
+                raise ValueError(
+                    f"stage {index} has no memory of its training faces, and would forget them: "
+                    "train it with ClosedFormFit or GradientFit, or pass remember=False"
+                )
+        self.cascade, self.rule, self.stages = cascade, rule, learning * rule.passes
+        self._waiting: list[Samples] = []
+
+    @torch.no_grad()
+    def add(self, index: int, batch: Batch, optimiser: DeltaR, seed: int) -> Samples:
+        """Count a batch for one stage. Returns what that stage saw."""
+        cascade, rule, regressor = self.cascade, self.rule, self.cascade.stages[index].regressor
+        samples = observe(cascade, index, batch, rule.starts, rule.jitter, seed)
+        samples = samples._replace(weights=samples.weights / rule.passes)
+        if isinstance(regressor, Linear):
+            # Early stages must bring in the faces that are far off; late ones cannot.
+            robustness = E("ROB", 1) * index / max(len(cascade.stages) - 1, 1)
+            optimiser.add(regressor, *samples.weighted_down(robustness, cascade.reference_size))
+        elif not rule.remember:
+            optimiser.add(regressor.output, regressor.embed(samples.features), *samples[1:])
+        else:
+            self._waiting += gather(samples)
+            if sum(len(part.weights) for part in self._waiting) >= _MOST_SAMPLES:
+                self.adapt(index, optimiser)
+        return samples
+
+    @torch.no_grad()
+    def adapt(self, index: int, optimiser: DeltaR) -> None:
+        """Teach a network the samples that wait for it: first its early layers, then R."""
+        if not self._waiting:
+            return
+        stage, new, self._waiting = self.cascade.stages[index], Samples.join(self._waiting), []
+        # In an order that does not depend on how the processes shared them.
+        new = Samples(*(column[new.features[:, -1].argsort()] for column in new))
+        network, lr = stage.regressor, optimiser.param_groups[0]["lr"]
+        rehearsed = rehearse(network, new, stage.features.window, self.rule.inertia, lr, index)
+
+        if E("FINISH", 1):
+            left = rehearsed._replace(steps=rehearsed.steps - network.output(rehearsed.features))
+            weights = left.weighted_down(1, stage.features.window).weights
+            finish = DeltaR(network.output.parameters(), lr, E("RR", 1), remember=False)
+            # Every process has every sample, and a step sums over them.
+            finish.add(network.output, *rehearsed[:2], weights / process_count())
+            finish.step()
+
+        equations = NormalEquations.zeros(new.features.shape[1], 0, like=new.features)
+        equations.add(new.features, new.steps[:, :0], new.weights)
+        gram = merged(equations.gram, network.memory["updated"])
+        network.memory["updated"] = summarise(gram, UPDATED_RANK)

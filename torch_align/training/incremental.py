@@ -1,0 +1,74 @@
+"""Updating a trained cascade under Lightning, one stage an epoch."""
+
+from typing import Any
+
+from torch_align.aligner import Aligner, load
+from torch_align.batch import Batch
+from torch_align.models import Cascade
+from torch_align.schemes import SCHEMES
+from torch_align.solvers.update import Updater, UpdateRule
+from torch_align.training.landmark_fit import LandmarkFit
+
+
+class IncrementalFit(LandmarkFit):
+    """Teaches a trained model new faces, as `Aligner.update` does, from a loader.
+
+    An epoch updates one stage, on the shapes that the updated stages before it give. Training
+    stops after the last stage of the last pass. Memory does not grow with the data.
+
+    Args:
+        model: A cascade, which is updated in place, or the name or file of a model to load.
+        rule: The learning rate, the passes, and what is remembered.
+        normaliser: For the validation error; by default the scheme's first.
+
+    Attributes:
+        loaded: The whole model, where a name or file was given.
+    """
+
+    def __init__(
+        self,
+        model: str | Cascade,
+        rule: UpdateRule = UpdateRule(),  # noqa: B008 (it is frozen)
+        normaliser: str | None = None,
+    ) -> None:
+        loaded = None if isinstance(model, Cascade) else load(model)
+        cascade: Any = model if loaded is None else loaded.landmarker
+        super().__init__(cascade, rule.jitter, normaliser)
+        # Not as a submodule: its detector is no part of the training.
+        self.__dict__["loaded"] = loaded
+        self.loaded: Aligner | None
+        self.updater = Updater(cascade, rule)
+        self.automatic_optimization = False
+
+    @property
+    def epochs(self) -> int:
+        return len(self.updater.stages)
+
+    def checked(self, fields: Any) -> Batch:
+        """Labels in another scheme, such as five points, count for the points that they share."""
+        batch, scheme = Batch(*fields), self.cascade.scheme
+        declared = getattr(self.trainer.datamodule, "scheme", scheme)  # type: ignore[attr-defined]
+        fitting = [s for s in (declared, *SCHEMES.values()) if len(s) == batch.points.shape[1]]
+        if fitting and fitting[0] != scheme:
+            points, groups = scheme.adopt(batch.points, fitting[0]).tensor_split([len(scheme)], 1)
+            batch = batch._replace(points=points, groups=groups)
+        return super().checked(batch)
+
+    def configure_optimizers(self) -> Any:
+        return self.updater.rule.optimiser(self.cascade)
+
+    def training_step(self, batch: Any, batch_idx: int) -> None:
+        index = self.updater.stages[int(self.epochs_done)]
+        optimiser: Any = self.optimizers()
+        self.cascade.eval()
+        with self.full_precision():
+            seed = self.step_seed(batch_idx)
+            self.log_samples(
+                self.updater.add(index, self.checked(batch), optimiser.optimizer, seed)
+            )
+            if self.is_last_batch(batch_idx):
+                self.updater.adapt(index, optimiser.optimizer)
+                optimiser.step()
+                if schedule := self.lr_schedulers():
+                    schedule.step()  # type: ignore[union-attr, call-arg]
+                self.finish_epoch()
