@@ -115,17 +115,17 @@ class Aligner(nn.Module):
                 check_box(box, picture.width, picture.height, f"box {index}")
 
         parts = []
-        with torch.no_grad():
+        with torch.set_grad_enabled(False):
             for first in range(0, len(array) or 1, _BATCH):
                 batch = array[first : first + _BATCH]
                 parts.append(self.landmarker([picture] * len(batch), batch))
         points = parts[0] if len(parts) == 1 else torch.cat(parts)
         # In NumPy, whose calls cost a fraction of PyTorch's.
         xy = points.numpy(force=True)
-        x, y = xy[..., 0], xy[..., 1]
-        inside = (
-            (np.minimum(x, y) >= -0.5) & (x <= picture.width - 0.5) & (y <= picture.height - 0.5)
+        within = (xy >= -0.5) & (
+            xy <= np.array((picture.width - 0.5, picture.height - 0.5), np.float32)
         )
+        inside = within[..., 0] & within[..., 1]
         fields = (points, *map(torch.from_numpy, (array, scores, inside)))
         if points.is_cpu and points.dtype == torch.float32:
             return Faces(*fields)

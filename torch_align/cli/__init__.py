@@ -23,6 +23,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (OSError, ValueError) as error:
         print(f"torch-align: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        print("torch-align: interrupted; no file was left half written", file=sys.stderr)
+        return 130
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -15,6 +15,7 @@ from torch_align.batch import Batch
 from torch_align.data.faceset import FaceSet
 from torch_align.data.labels import LabelledFace, Split
 from torch_align.data.loading import EpochSampler, RandomDataset
+from torch_align.geometry import fit_similarity, procrustes_mean
 from torch_align.schemes import Scheme
 
 # Faces that are not augmented are shrunk to this box size, above anything that a cascade reads.
@@ -58,7 +59,7 @@ class LandmarkDataset(RandomDataset[list[Item]]):
     ) -> None:
         self.faces, self.scheme = faces, scheme
         self.augmentation, self.copies = augmentation, copies
-        self._cache: dict[int, Example] = {}
+        self._cache: dict[tuple[int, str, bytes], Example] = {}
         self._room = cache_bytes
 
     def __len__(self) -> int:
@@ -84,15 +85,27 @@ class LandmarkDataset(RandomDataset[list[Item]]):
         return batch._replace(sources=torch.tensor(sources)) if any(sources) else batch
 
     def _cut_out(self, index: int) -> Example:
-        if index in self._cache:
-            return self._cache[index]
+        key = (self.faces[index].source, self.faces[index].name, self.faces[index].points.tobytes())
+        if key in self._cache:
+            return self._cache[key]
         picture, box = self.faces[index].load()
         largest = self.augmentation.sizes[1] if self.augmentation else _LARGEST_PLAIN_FACE
         face = cut_out(picture, self.faces[index].points, box, largest)
         if self._room > 0:
-            self._cache[index] = face
+            self._cache[key] = face
             self._room -= face.pixels.nbytes
         return face
+
+
+def _repeat_rare(faces: list[LabelledFace], most: int) -> list[LabelledFace]:
+    """Fully labelled faces repeat by their squared distance from the mean shape."""
+    if most <= 1:
+        return faces
+    shapes = torch.from_numpy(np.stack([face.points for face in faces]))
+    mean = procrustes_mean(shapes)
+    squares = (fit_similarity(shapes, mean)(shapes) - mean).square().mean((1, 2))
+    repeats = (squares / squares.nanmedian()).nan_to_num().round().clamp(1, most).int().tolist()
+    return [face for face, times in zip(faces, repeats, strict=True) for _ in range(times)]
 
 
 class LandmarkDataModule(LightningDataModule):
@@ -110,6 +123,8 @@ class LandmarkDataModule(LightningDataModule):
         detector: For boxes="detector", as `Aligner` takes it. By default the one that ships.
         others: Further data sets to train on, in any scheme. Validation and testing use `root`.
         epoch_size: Faces in an epoch. By default, as many as show each of `root`'s once.
+        rare_shapes: The most times that a face is shown for each showing of an ordinary one.
+            Turned heads and open mouths are rare, and are where the errors are.
         augmentation: How training faces are varied; None leaves them as they are.
         copies: Augmented versions of each face in an epoch.
         batch_size: Pictures in a batch, copies included, over all processes.
@@ -129,6 +144,7 @@ class LandmarkDataModule(LightningDataModule):
         detector: Any = None,
         others: list[OtherFaces] | None = None,
         epoch_size: int | None = None,
+        rare_shapes: int = 1,
         augmentation: Augmentation | None = Augmentation(),  # noqa: B008 (it is frozen)
         copies: int = 8,
         batch_size: int = 256,
@@ -147,7 +163,7 @@ class LandmarkDataModule(LightningDataModule):
             )
         self.faces = FaceSet(root, boxes, train, test, exclude, validation, scheme, detector)
         self.augmentation, self.copies = augmentation, copies if augmentation else 1
-        self.batch_size, self.num_workers = batch_size, num_workers
+        self.batch_size, self.num_workers, self.rare_shapes = batch_size, num_workers, rare_shapes
 
     @property
     def scheme(self) -> Scheme:
@@ -163,7 +179,7 @@ class LandmarkDataModule(LightningDataModule):
         faces: list[LabelledFace] = []
         parts = []
         for source, (each, share) in enumerate(zip(sets, self._shares, strict=True)):
-            found = each.required("train")
+            found = _repeat_rare(each.required("train"), self.rare_shapes)
             if any(other.scheme != self.scheme for other in sets):
                 labels = torch.from_numpy(np.stack([face.points for face in found]))
                 adopted = self.scheme.adopt(labels, each.scheme).numpy()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from torch_align.images import Array
 from torch_align.models import network
@@ -31,11 +32,8 @@ _LAYERS = 2
 
 
 class KernelPlan(NamedTuple):
-    """Attributes:
-    stages: The kernel's arguments, or the module where there is no kernel for it.
-    """
+    """Each of `stages` is the kernel's arguments, or the module where there is no kernel."""
 
-    tensors: list[Tensor]
     coverage: Coverage
     reference: Array
     mean_shape: Array
@@ -58,33 +56,24 @@ class _Snapshot:
 
     def __init__(self, cascade: "Cascade") -> None:
         modules = [m for m in cascade.stages.modules() if type(m) in _KERNEL_PARTS]  # type: ignore[attr-defined]
-        self.modules = [cascade, *modules]
         # nn.Module's own dictionaries: its attribute look-up is twenty times slower.
-        weights = [table for m in self.modules for table in (m._parameters, m._buffers) if table]
-        parts = [m._modules for m in self.modules if m._modules]
-        self.contents = [table.values() for table in (*weights, *parts)]
-        self.hooks = [table for m in modules for table in (m._forward_hooks, m._forward_pre_hooks)]
-        self.tensors = [t for m in modules for t in m._parameters.values() if t is not None]
-        self.tensors += [*cascade._buffers.values()]
-        self.tensors += [m.basis for m in modules if type(m) is Linear]
+        tables = [cascade._buffers, *(m._parameters for m in modules if m._parameters)]
+        tables += [m._buffers for m in modules if type(m) is Linear and m.basis.numel()]
+        self.tensors = [table.values() for table in tables]
+        self.parts = [m._modules.values() for m in (cascade, *modules) if m._modules]
+        # A new hook moves PyTorch's count of handles, so only those present need watching.
+        self.hooks = [t for m in modules for t in (m._forward_hooks, m._forward_pre_hooks) if t]
         self.settings = [(vars(cascade), "margin")]
         self.settings += [(vars(m), "window") for m in modules if type(m) is HOG]
-        for module in modules:
-            if type(module) is Network:
-                self.settings += [(vars(module), "training"), (vars(module), "dropout")]
-        # Held, so that their addresses are not used again.
-        self.members = list(chain(*self.contents))
-        self.state = self._read()
+        self.settings += [(vars(m), "training") for m in modules if getattr(m, "dropout", 0)]
+        self.state = self.read()
 
-    def is_current(self) -> bool:
-        return self._read() == self.state
-
-    def _read(self) -> tuple[Any, ...]:
+    def read(self) -> tuple[Any, ...]:
         return (
-            [*map(id, chain(*self.contents))],
-            [*map(Tensor.data_ptr, self.tensors)],
-            [*map(type, self.modules)],
-            [*map(len, self.hooks)] if any(self.hooks) else None,
+            RemovableHandle.next_id,
+            [*map(Tensor.data_ptr, chain(*self.tensors))],  # type: ignore[arg-type]
+            [*chain(*self.parts)],
+            [*map(len, self.hooks)],
             [table[name] for table, name in self.settings],
         )
 
@@ -103,29 +92,27 @@ class PlanCache:
         if not kernels_apply(*inputs):
             return None
         snapshot, plan = self._entry
-        if snapshot is None or snapshot.modules[0] is not cascade or not snapshot.is_current():
-            try:
-                snapshot = _Snapshot(cascade)
-            except RuntimeError:  # torch.func's tensors have no memory.
-                return None
+        if torch.is_grad_enabled() and any(p.requires_grad for p in cascade.parameters()):
+            return None
+        try:
+            is_current = snapshot is not None and snapshot.read() == snapshot.state
+            snapshot = snapshot if is_current else _Snapshot(cascade)
+        except RuntimeError:  # torch.func's tensors have no memory.
+            return None
+        if not is_current:
             plan = _make_plan(cascade)
             self._entry = snapshot, plan
-        if plan and torch.is_grad_enabled() and any(t.requires_grad for t in plan.tensors):
-            return None
         return plan
 
 
 def _make_plan(cascade: "Cascade") -> KernelPlan | None:
-    tensors = [*cascade.parameters(), cascade.reference, cascade.mean_shape]
     with torch.no_grad():
         if not kernels_apply(cascade.reference, cascade.mean_shape, *cascade.parameters()):
             return None
     if not cascade.reference.shape == cascade.mean_shape.shape == (len(cascade.scheme), 2):
         raise ValueError(f"the reference face and the start must have {len(cascade.scheme)} points")
     stages = [_arguments(stage) if _has_kernel(stage) else stage for stage in cascade.stages]
-    return KernelPlan(
-        tensors, cascade.coverage, *_views(cascade.reference, cascade.mean_shape), stages
-    )
+    return KernelPlan(cascade.coverage, *_views(cascade.reference, cascade.mean_shape), stages)
 
 
 def _has_kernel(stage: Stage) -> bool:

@@ -8,6 +8,7 @@ from torch.nn.functional import interpolate
 
 from torch_align.geometry import fit_similarity
 from torch_align.ops import Pyramid, sample_patches
+from torch_align.ops.backend import kernels_apply
 
 _STRIDE = 8
 # In cells: how far from a point's current place its voters are.
@@ -56,6 +57,20 @@ class Crop(nn.Module):
         return {"window": self.window, "samples": self.samples}
 
 
+class _Convolution(nn.Conv2d):
+    """For one small picture, PyTorch would pick its own convolution, at half of oneDNN's speed."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if (
+            kernels_apply(input, self.weight)
+            and torch.backends.mkldnn.is_available()
+            and not torch.is_autocast_enabled("cpu")
+        ):
+            layout: Any = (self.padding, self.stride, self.dilation, self.groups)
+            return torch.mkldnn_convolution(input, self.weight, self.bias, *layout)
+        return super().forward(input)
+
+
 class VotingResNet(nn.Module):
     """ResNet-18's first three blocks over a `Crop`. The cells near each point vote on its place.
 
@@ -86,6 +101,9 @@ class VotingResNet(nn.Module):
         self.samples, self.step = features.samples, features.step
         self.votes = nn.Conv2d(self.width, 3 * features.landmarks, 1)
         nn.init.normal_(self.votes.weight, std=0.01)
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                module.__class__ = _Convolution
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def load_trunk(self, weights: dict[str, Tensor]) -> None:

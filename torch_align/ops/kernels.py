@@ -45,23 +45,36 @@ def _grey(row: Array, luma: Array, out: Array) -> None:
 
 
 @kernel
-def _mean_blocks(rows: Array, luma: Array, left: int, right: int, factor: int, out: Array) -> None:
-    """One line of block means. Rows are summed first, which reads them at the memory's speed."""
-    channels, span = len(luma), right - left
-    sums = np.zeros(span * channels, f32)
-    for y in range(len(rows)):
-        row = rows[y, left * channels :]
-        for i in range(len(sums)):
-            sums[i] += f32(row[i])
-    line = np.zeros(len(out) * factor, f32)
-    _grey(sums, luma / f32(len(rows)), line[:span])
-    while len(line) > len(out):
-        halved = np.empty(len(line) // 2, f32)
-        _halve(line, line, halved)
-        line = halved
-    for x in range(len(out)):
-        out[x] = line[x]
-    out[-1] *= f32(factor) / f32(span - (len(out) - 1) * factor)
+def _mean_blocks(
+    rows: Array, luma: Array, left: int, top: int, right: int, bottom: int, factor: int, out: Array
+) -> None:
+    """(H, W) block means. Rows are summed first, which reads them at the memory's speed."""
+    channels, span, width = len(luma), right - left, out.shape[1]
+    sums, weights = np.empty(span * channels, f32), np.empty_like(luma)
+    # Holds a grey line, and then each of its halvings after the one before.
+    lines = np.zeros(2 * width * factor, f32)
+    for y in range(len(out)):
+        first, stop = top + y * factor, min(top + (y + 1) * factor, bottom)
+        for line in range(first, stop, 2):
+            one, other = (
+                rows[line, left * channels :],
+                rows[min(line + 1, stop - 1), left * channels :],
+            )
+            paired = f32(line + 1 < stop)
+            if line == first:
+                for i in range(len(sums)):
+                    sums[i] = f32(one[i]) + paired * f32(other[i])
+            else:
+                for i in range(len(sums)):
+                    sums[i] += f32(one[i]) + paired * f32(other[i])
+        for channel in range(channels):
+            weights[channel] = luma[channel] / f32(stop - first)
+        _grey(sums, weights, lines[:span])
+        start, length = 0, width * factor
+        while length > width:
+            wide, start, length = lines[start : start + length], start + length, length // 2
+            _halve(wide, wide, out[y] if length == width else lines[start : start + length])
+        out[y, -1] *= f32(factor) / f32(span - (width - 1) * factor)
 
 
 @kernel
@@ -85,12 +98,12 @@ def fill_pyramid(
 ) -> None:
     """Write one face's levels from a region of `rows`, an (H, W * C) picture."""
     offset, width, height, factor = levels[0, 0], levels[0, 1], levels[0, 2], levels[0, 5]
-    for y in range(height):
-        line, first = out[offset + y * width : offset + (y + 1) * width], top + y * factor
-        if factor == 1:
-            _grey(rows[first, left * len(luma) :], luma, line)
-        else:
-            _mean_blocks(rows[first : min(first + factor, bottom)], luma, left, right, factor, line)
+    finest = out[offset : offset + height * width].reshape(height, width)
+    if factor == 1:
+        for y in range(height):
+            _grey(rows[top + y, left * len(luma) :], luma, finest[y])
+    else:
+        _mean_blocks(rows, luma, left, top, right, bottom, factor, finest)
     for level in range(1, len(levels)):
         finer, wide, high = offset, width, height
         offset, width, height = levels[level, 0], levels[level, 1], levels[level, 2]
@@ -262,13 +275,48 @@ def _dense(weight: Array, x: Array) -> Array:
 
 
 @kernel
+def _add_rows(scales: Array, rows: Array, matrix: Array, out: Array) -> None:
+    """Add the named rows of a matrix, each times its scale."""
+    whole = len(scales) - len(scales) % 4
+    for j in range(0, whole, 4):
+        p, q, r, s = rows[j], rows[j + 1], rows[j + 2], rows[j + 3]
+        a, b, c, d = scales[j], scales[j + 1], scales[j + 2], scales[j + 3]
+        for i in range(len(out)):
+            out[i] += a * matrix[p, i] + b * matrix[q, i] + c * matrix[r, i] + d * matrix[s, i]
+    for j in range(whole, len(scales)):
+        p, a = rows[j], scales[j]
+        for i in range(len(out)):
+            out[i] += a * matrix[p, i]
+
+
+@kernel
+def _add_products(w: Array, x: Array, scratch: Array, out: Array) -> None:
+    """Add `w * x`, wrapped to the length of `out`. The scratch, a multiple, keeps loops long."""
+    n, whole = np.uint64(len(scratch)), len(w) - len(w) % (2 * len(scratch))
+    scratch[:] = 0
+    for start in range(0, whole, 2 * len(scratch)):
+        j = np.uint64(start)
+        for i in range(n):
+            scratch[i] += w[j + i] * x[j + i] + w[j + n + i] * x[j + n + i]
+    for start in range(whole, len(w), len(scratch)):
+        j = np.uint64(start)
+        for i in range(np.uint64(min(len(scratch), len(w) - start))):
+            scratch[i] += w[j + i] * x[j + i]
+    for start in range(0, len(scratch), len(out)):
+        j = np.uint64(start)
+        for i in range(np.uint64(len(out))):
+            out[i] += scratch[j + i]
+
+
+@kernel
 def _convolve(weight: Array, bias: Array, cells: int, side: int, x: Array, kept: int) -> Array:
     """A `CellConvolution` of (channel, row, column, point) values. The last `kept` pass through."""
     channels, taps, own = weight.shape
     count, span = bias.shape[1], cells - side + 1
     length = channels * span * span * count
     out = np.empty(length + kept, f32)
-    window = np.empty((taps, count), f32)
+    window, every_tap = np.empty((taps, count), f32), np.arange(taps).astype(np.uint32)
+    scratch = np.empty(count * max(1, 128 // count), f32)
     for place in range(span * span):
         if span == 1:
             window = x[: taps * count].reshape(taps, count)
@@ -279,23 +327,13 @@ def _convolve(weight: Array, bias: Array, cells: int, side: int, x: Array, kept:
                 for p in range(count):
                     window[tap, p] = source[p]
         for channel in range(channels):
-            sums, w = out[(channel * span * span + place) * count :], weight[channel]
+            sums = out[(channel * span * span + place) * count :][:count]
             for p in range(count):
                 sums[p] = bias[channel, p]
-            for t in range(0, taps - 3, 4):
-                if own == 1:
-                    a, b, c, d = w[t, 0], w[t + 1, 0], w[t + 2, 0], w[t + 3, 0]
-                    for p in range(count):
-                        first = a * window[t, p] + b * window[t + 1, p]
-                        sums[p] += first + c * window[t + 2, p] + d * window[t + 3, p]
-                else:
-                    for p in range(count):
-                        first = w[t, p] * window[t, p] + w[t + 1, p] * window[t + 1, p]
-                        second = w[t + 2, p] * window[t + 2, p] + w[t + 3, p] * window[t + 3, p]
-                        sums[p] += first + second
-            for t in range(taps - taps % 4, taps):
-                for p in range(count):
-                    sums[p] += w[t, p if own > 1 else 0] * window[t, p]
+            if own == 1:
+                _add_rows(weight[channel].reshape(taps), every_tap, window, sums)
+            else:
+                _add_products(weight[channel].reshape(-1), window.reshape(-1), scratch, sums)
     _rectify(out[:length])
     for i in range(kept):
         out[length + i] = x[len(x) - kept + i]
@@ -311,16 +349,12 @@ def _rectify(values: Array) -> None:
 @kernel
 def _hidden(weight: Array, bias: Array, x: Array) -> Array:
     """A `Hidden` layer. Most inputs come from a ReLU and are zero, and their rows are not read."""
-    rows, scales, count = np.zeros(len(x) + 4, np.uint32), np.zeros(len(x) + 4, f32), 0
+    rows, scales, count = np.empty(len(x), np.uint32), np.empty(len(x), f32), 0
     for i in range(len(x)):
         rows[count], scales[count] = i, x[i]
         count += x[i] != 0
     out = bias.copy()
-    for j in range(0, count, 4):
-        p, q, r, s = rows[j], rows[j + 1], rows[j + 2], rows[j + 3]
-        a, b, c, d = scales[j], scales[j + 1], scales[j + 2], scales[j + 3]
-        for i in range(len(out)):
-            out[i] += a * weight[p, i] + b * weight[q, i] + c * weight[r, i] + d * weight[s, i]
+    _add_rows(scales[:count], rows, weight, out)
     _rectify(out)
     return out
 

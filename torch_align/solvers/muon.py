@@ -27,7 +27,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 class MuonAdamW(torch.optim.AdamW):
-    """A group with `orthogonal=True` holds (M, N) matrices, or (M, N, K) stacks of them.
+    """A group with `orthogonal=True` holds matrices, (M, N, K) stacks of them, or 2-D filters.
 
     HOG features are strongly correlated, and Adam spends its steps on their few largest
     directions. An orthogonal step moves along all of them alike. A group's `dtype`, such as
@@ -51,8 +51,8 @@ class MuonAdamW(torch.optim.AdamW):
         if not state:
             state.update(step=torch.tensor(0.0), momentum=torch.zeros_like(parameter))
         ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
-        stack = torch.atleast_3d(ahead).movedim(2, 0).contiguous().squeeze(0).to(group.get("dtype"))
-        change = orthogonalise(stack).reshape(-1, *parameter.shape[:2]).movedim(0, 2)
-        size = group["lr"] * _STEP * math.sqrt(max(parameter.shape[:2]))
+        stack = torch.atleast_3d(ahead.flatten(1) if ahead.ndim == 4 else ahead).movedim(2, 0)
+        change = orthogonalise(stack.contiguous().squeeze(0).to(group.get("dtype")))
+        size = group["lr"] * _STEP * math.sqrt(max(stack.shape[1:]))
         parameter.mul_(1 - group["lr"] * group["weight_decay"])
-        parameter.sub_(change.reshape_as(parameter), alpha=size)
+        parameter.sub_(change.reshape_as(stack).movedim(0, 2).reshape_as(parameter), alpha=size)

@@ -99,26 +99,21 @@ class GradientFit(LandmarkFit):
                     module.load_trunk(safetensors.torch.load_file(self.pretrained))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        groups = [{"params": [self.conventions], "stage": None, "gain": 10.0, "weight_decay": 0.0}]
+        dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else None
+        groups: list[dict[str, Any]] = [{"params": [self.conventions], "stage": None, "gain": 10.0}]
         for index, stage in enumerate(self.cascade.stages):
             for module in stage.modules():
                 gain = _STEP_PER_WINDOW * stage.features.window if isinstance(module, Linear) else 1
                 for name, parameter in module.named_parameters(recurse=False):
-                    decay = self.weight_decay / gain if name != "bias" and parameter.ndim > 1 else 0
-                    groups.append(
-                        {
-                            "params": [parameter],
-                            "stage": index,
-                            "gain": gain,
-                            "weight_decay": decay,
-                            "orthogonal": name == "weight"
-                            and isinstance(module, CellConvolution | Hidden)
-                            and not __import__("os").environ.get("ADAM"),
-                        }
-                    )
-        if self.trainer.precision == "bf16-mixed":
-            groups = [{**group, "dtype": torch.bfloat16} for group in groups]
-        return MuonAdamW(groups, betas=(0.9, 0.99), fused=True)
+                    group = {"params": [parameter], "stage": index, "gain": gain, "dtype": dtype}
+                    if name == "weight" and parameter.ndim > 1:
+                        group["weight_decay"] = self.weight_decay / gain
+                        is_filter = parameter.shape[2:] == (3, 3)
+                        group["orthogonal"] = is_filter or isinstance(
+                            module, CellConvolution | Hidden
+                        )
+                    groups.append(group)
+        return MuonAdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         phase, learning = self._schedule(batch_idx)
