@@ -31,7 +31,11 @@ def heavy_noise(image: np.ndarray, points: np.ndarray, random: np.random.Generat
 
 def line_drawings(image: np.ndarray, points: np.ndarray, _: np.random.Generator) -> np.ndarray:
     grey = cv2.GaussianBlur(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (0, 0), _span(points) / 80)
-    return cv2.cvtColor(255 - cv2.Canny(grey, 25, 70), cv2.COLOR_GRAY2RGB)
+    # Thresholds follow the face's contrast, or a dim face would leave a blank page.
+    left, top, width, height = cv2.boundingRect(points.clip(0))
+    slopes = np.abs(np.int32(cv2.spatialGradient(grey[top : top + height, left : left + width])))
+    strong = float(np.percentile(slopes.sum(0), 80))
+    return cv2.cvtColor(255 - cv2.Canny(grey, strong / 2, strong), cv2.COLOR_GRAY2RGB)
 
 
 def negatives(image: np.ndarray, points: np.ndarray, _: np.random.Generator) -> np.ndarray:

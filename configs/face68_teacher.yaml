@@ -24,8 +24,8 @@ model:
           - features: {class_path: torch_align.Crop}
             regressor: {class_path: torch_align.VotingResNet}
     phases:
-      - {epochs: 16, stages: [0, 1, 2], starts: 3}
-      - {epochs: 26, stages: [3], starts: 1, learning_rate: 0.001, shake: 0.7}
+      - {epochs: 10, stages: [0, 1, 2], starts: 3, learning_rate: 0.004}
+      - {epochs: 20, stages: [3], starts: 1, learning_rate: 0.0006, shake: 0.5}
     pretrained: runs/resnet18/model.safetensors
     jitter: {shift: 0.08, scale: 0.14, roll: 14}
 data:
@@ -44,7 +44,7 @@ data:
     epoch_size: 8192
     augmentation: {bend: 0.018, turn: 14, stretch: 0.08, occlusion: 0.2, clutter: 0.3, blink: 0.08}
     copies: 1
-    batch_size: 32
+    batch_size: 48
     cache_gb: 2
 trainer:
   # For processors without bfloat16, 32-true is faster.

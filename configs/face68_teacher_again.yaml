@@ -13,4 +13,3 @@ data:
       - {root: runs/mtfl68, share: 0.17}
     rare_shapes: 3
     augmentation: {sizes: [80, 180], occlusion: 0.15, clutter: 0.25}
-    batch_size: 48

@@ -9,7 +9,7 @@ data:
   init_args:
     root: faces
     # Milder than in training: the new faces' own look is what there is to learn.
-    augmentation: {roll: 8, sizes: [110, 180], occlusion: 0, gamma: 0.3, blur: 0, noise: 0}
-    copies: 16
+    augmentation: {turn: 15, bend: 0.02, sizes: [110, 180], occlusion: 0, gamma: 0.3, blur: 0, noise: 0}
+    copies: 12
 trainer:
   default_root_dir: runs/update

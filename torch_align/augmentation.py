@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_align.eyelids import shut_eyes
 from torch_align.geometry import Similarity
 from torch_align.images import Array, Picture
 from torch_align.schemes import Scheme
@@ -17,7 +18,6 @@ from torch_align.schemes import Scheme
 # An augmented face's picture is this many box sizes across.
 _CANVAS = 2.0
 _MESH = 32
-_LID_POINTS = ("outer", "top_outer", "top_inner", "inner", "bottom_outer", "bottom_inner")
 
 
 class Example(NamedTuple):
@@ -52,48 +52,6 @@ def resize_and_roll(face: Example, scale: float = 1, roll: float = 0) -> Example
     interpolation = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
     pixels = cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=interpolation)
     return Example(pixels, (points + 0.5) * scale - 0.5, (box + 0.5) * scale - 0.5)
-
-
-def shut_eyes(face: Example, scheme: Scheme, random: np.random.Generator) -> Example:
-    """The face with its upper lids stretched down. Eyes without labelled lids stay as they are."""
-    pixels, points, left_open = face.pixels.copy(), face.points.copy(), random.random() ** 2 * 0.6
-    for side in (
-        ("left", "right") if random.random() < 0.85 else random.choice(("left", "right"), 1)
-    ):
-        names = [f"{side}_eye_{part}" for part in _LID_POINTS]
-        if set(names) <= set(scheme.names):
-            eye = [scheme.names.index(name) for name in names]
-            if np.isfinite(points[eye]).all():
-                points[eye[1:3]] = _lower_lid(pixels, points[eye], left_open + 0.1)
-    return Example(pixels, points, face.box)
-
-
-def _lower_lid(pixels: Array, eye: Array, left_open: float) -> Array:
-    """Redraw one eye in place. Returns the upper lid's two points."""
-    along = eye[3] - eye[0]
-    width = float(np.hypot(*along))
-    left, top = np.maximum(eye.mean(0) - width, 0).astype(int)
-    patch = pixels[top : top + int(2 * width), left : left + int(2 * width)]
-    if width < 6 or not patch.size:
-        return eye[1:3]
-    down = np.array([-along[1], along[0]]) * np.sign(along[0]) / width
-    axes = np.column_stack((along / width, down))
-    s, t = ((eye - eye[0]) @ axes).T
-    grid = np.stack(np.meshgrid(*map(np.arange, patch.shape[::-1])), -1)
-    grid_s, grid_t = np.moveaxis((grid + np.array([left, top]) - eye[0]) @ axes, -1, 0)
-
-    def lids(where: Array) -> tuple[Array, Array]:
-        upper = np.interp(where, s[:4], t[:4])
-        return upper, np.maximum(np.interp(where, s[[0, 4, 5, 3]], t[[0, 4, 5, 3]]) - upper, 0)
-
-    upper, gap = lids(grid_s)
-    drop, skin = (1 - left_open) * gap, 0.35 * width
-    stretched = (grid_t - upper + skin) / (skin + drop)
-    squeezed = (upper + gap - grid_t) / (gap - drop + 1e-6)
-    moved = drop * np.minimum(stretched, squeezed).clip(0, 1)
-    source = (grid - moved[..., None] * down).astype(np.float32)
-    patch[:] = cv2.remap(patch, source, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
-    return eye[1:3] + (1 - left_open) * lids(s[1:3])[1][:, None] * down
 
 
 def degrade(
@@ -153,7 +111,7 @@ class Augmentation:
     ) -> Example:
         """A varied copy. `other` is the grey picture that clutter is taken from."""
         if self.blink and random.random() < self.blink:
-            face = shut_eyes(face, scheme, random)
+            face = Example(*shut_eyes(face.pixels, face.points, scheme, random), face.box)
         size = math.exp(random.uniform(*np.log(self.sizes)))
         flip = self.mirror and random.random() < 0.5
         behind = other if other is not None and random.random() < 2 * self.clutter else None

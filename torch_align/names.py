@@ -2,4 +2,4 @@
 
 MODEL_NAMES = ("face68_linear",)
 DEFAULT_MODEL = "face68_linear"
-DEFAULT_INERTIA = 500.0
+DEFAULT_INERTIA = 1500.0

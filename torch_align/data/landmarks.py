@@ -172,7 +172,16 @@ class LandmarkDataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader[Any]:
         sets = [self.faces]
         sets += [
-            FaceSet(o.root, o.boxes, None, None, o.exclude, self.faces.validation, o.scheme)
+            FaceSet(
+                o.root,
+                o.boxes,
+                None,
+                None,
+                o.exclude,
+                self.faces.validation,
+                o.scheme,
+                self.faces.detector,
+            )
             for o in self.others
         ]
         size = self.epoch_size or len(self.faces.required("train")) / self._shares[0]

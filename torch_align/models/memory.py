@@ -69,6 +69,11 @@ class Memory(nn.Module):
         for field in Statistics._fields:
             setattr(self, f"{part}_{field}", statistics and getattr(statistics, field))
 
+    def counted(self, inertia: float) -> list[tuple[Statistics, float]]:
+        """Each part with its count of faces, the training faces as at most `inertia`."""
+        parts = ((self["trained"], inertia), (self["updated"], float("inf")))
+        return [(part, min(part.count.item(), most)) for part, most in parts if part is not None]
+
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         for part in ("trained", "updated"):
             names = [f"{prefix}{part}_{field}" for field in Statistics._fields]

@@ -14,6 +14,8 @@ from torch_align.models.regressors import Linear
 # Bring the histograms and the shape's offsets to about zero mean and unit spread. The first two
 # are in units of a flat patch's value.
 TEXTURE_MEAN, TEXTURE_SPREAD, OFFSET_SPREAD = 0.85, 0.5, 0.2
+# A stage's steps are about this share of its window, and R's learning rate is scaled to match.
+STEP_PER_WINDOW = 0.05
 
 
 class CellConvolution(nn.Module):

@@ -104,9 +104,8 @@ class DeltaR(torch.optim.Optimizer):
         system, state = gram.clone(), self.state[layer.weight]
         if in_layer:
             assert memory is not None
-            for part, most in (("trained", group["inertia"]), ("updated", float("inf"))):
-                if (statistics := memory[part]) is not None:
-                    add_to_gram(system, statistics, min(statistics.count.item(), most))
+            for statistics, count in memory.counted(group["inertia"]):
+                add_to_gram(system, statistics, count)
         elif group["remember"] and "gram" in state:
             system += state["gram"]
 

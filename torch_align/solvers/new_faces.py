@@ -3,6 +3,7 @@
 import copy
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,16 @@ from torch_align.geometry import extent, fit_similarity
 from torch_align.images import Channels, ImageLike, Picture
 from torch_align.models import Cascade
 from torch_align.schemes import SCHEMES, Scheme
-from torch_align.solvers.rehearsal import E
 from torch_align.solvers.update import Updater, UpdateRule
 from torch_align.threads import map_threads
 
 # Milder than in training: the new faces' own look is what there is to learn.
 UPDATE_AUGMENTATION = Augmentation(
-    roll=8, sizes=(110, 180), occlusion=0, gamma=0.3, blur=0, noise=0
+    turn=15, bend=0.02, sizes=(110, 180), occlusion=0, gamma=0.3, blur=0, noise=0
 )
 # Augmented pictures are made afresh for each stage if there are more than this.
 _MOST_KEPT = 2500
-_PICTURES, _FEWEST_COPIES, _MOST_COPIES = 1600, 2, 32
+_PICTURES, _FEWEST_COPIES, _MOST_COPIES = 1200, 2, 32
 _BATCH = 256
 
 
@@ -47,27 +47,29 @@ def learn_faces(
     corners = _boxes(learner, labels) if boxes is None else box_array(boxes)
     if len(corners) != len(images):
         raise ValueError(f"got {len(images)} images but {len(corners)} boxes: pass one box a face")
-    copies = min(max(int(E("PICS", _PICTURES)) // len(images), _FEWEST_COPIES), _MOST_COPIES)
+    copies = min(max(_PICTURES // len(images), _FEWEST_COPIES), _MOST_COPIES)
     copies = copies if augmentation else 1
     own = cascade.scheme if labels.shape[1] == len(cascade.scheme) else cascade.scheme.with_groups
 
-    def examples(index: int) -> list[tuple[Example, int]]:
+    def examples(turn: int, index: int) -> list[tuple[Example, int]]:
         face = _cut_out(images[index], channels, labels[index].numpy(), corners[index], index)
         # Seeded by the labels, so that a face teaches the same in whichever call it comes.
-        random = np.random.default_rng(zlib.crc32(face.points.tobytes()))
+        random = np.random.default_rng([turn, zlib.crc32(face.points.tobytes())])
         varied = [augmentation(face, own, random) if augmentation else face for _ in range(copies)]
         return [(example, int(random.integers(1 << 62))) for example in varied]
 
-    def batches() -> Iterator[Batch]:
+    def batches(turn: int) -> Iterator[Batch]:
         step = max(1, _BATCH // copies)
         for first in range(0, len(images), step):
-            made = map_threads(examples, range(first, min(first + step, len(images))))
+            made = map_threads(
+                partial(examples, turn), range(first, min(first + step, len(images)))
+            )
             varied, seeds = zip(*(pair for face in made for pair in face), strict=True)
             yield Batch.of(varied, cascade.scheme, weights=[1 / copies] * len(seeds), seeds=seeds)
 
-    kept = list(batches()) if len(images) * copies <= _MOST_KEPT else None
+    kept = list(batches(0)) if len(images) * copies <= _MOST_KEPT else None
     for turn, index in enumerate(updater.stages):
-        for batch in kept or batches():
+        for batch in kept or batches(turn):
             updater.add(index, batch, optimiser, seed=turn)
         updater.adapt(index, optimiser)
         optimiser.step()

@@ -1,5 +1,6 @@
 """What a stage sees of labelled faces, and the steps that it should take."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from torch_align.augmentation import Jitter
 from torch_align.batch import Batch
+from torch_align.geometry import fit_similarity
 from torch_align.models import Cascade, Stage
 from torch_align.models.memory import TRAINED_RANK
 from torch_align.ops import Pyramid
@@ -19,6 +21,7 @@ from torch_align.threads import map_threads
 
 # Faces that one thread takes through the stages at a time.
 _CHUNK = 16
+_WAVES, _RADIANS_PER_FACE = 4, 3.0
 # Errors under this share of the reference face's size all count alike.
 _ORDINARY_ERROR = 0.02
 _SAMPLES_TO_REMEMBER = 6000
@@ -50,17 +53,41 @@ def starting_shapes(
 ) -> tuple[Pyramid, Tensor, Batch]:
     """The pyramid, a jittered start and the batch, with each face `starts` times."""
     pyramid = cascade.pyramid(batch.images, batch.boxes).repeat_faces(starts)
-    seeds = range(len(batch.images)) if batch.seeds is None else batch.seeds.tolist()
-    noise = [np.random.default_rng([abs(seed), own]).normal(size=(starts, 4)) for own in seeds]
+    seeds = torch.arange(len(batch.images)) if batch.seeds is None else batch.seeds
     batch = batch.repeat_faces(starts)
     start = cascade.start(batch.boxes.to(cascade.reference))
-    return pyramid, jitter(start, torch.tensor(np.array(noise)).view(-1, 4)), batch
+    return pyramid, jitter(start, _noise(seeds, seed, starts, 4)), batch
+
+
+def _noise(faces: Tensor, seed: int, starts: int, width: int) -> Tensor:
+    """(faces * starts, width) normal values, which depend on each face's own seed."""
+    generators = (np.random.default_rng([abs(seed), width, own]) for own in faces.tolist())
+    return torch.tensor(np.array([g.normal(size=(starts, width)) for g in generators])).view(
+        -1, width
+    )
+
+
+def _ripples(points: Tensor, noise: Tensor) -> Tensor:
+    """(N, L, 2) smooth random moves of (L, 2) points, a face size apart, of about unit size."""
+    waves, heights, phases = noise[:, 1:].view(-1, _WAVES, 5).split(2, 2)
+    field = (_RADIANS_PER_FACE * waves @ points.T + 9 * phases).sin().mT @ heights
+    return field * noise[:, :1, None] * math.sqrt(2 / _WAVES)
 
 
 def observe(
-    cascade: Cascade, index: int, batch: Batch, starts: int, jitter: Jitter, seed: int
+    cascade: Cascade,
+    index: int,
+    batch: Batch,
+    starts: int,
+    jitter: Jitter,
+    seed: int,
+    ripple: float = 0.0,
 ) -> Samples:
-    """Stage `index`'s samples, from jittered starts taken through the stages before it."""
+    """Stage `index`'s samples, from jittered starts taken through the stages before it.
+
+    `ripple` then bends each shape by that share of the geometric mean of the stage's window and
+    the face. After learning a few faces, the earlier stages do far better on those than on others.
+    """
     if batch.seeds is None:
         batch = batch._replace(seeds=torch.arange(len(batch.images)))
     if batch.weights is None:
@@ -71,6 +98,11 @@ def observe(
         part = batch.part(slice(first, first + _CHUNK))
         pyramid, start, part = starting_shapes(cascade, part, starts, jitter, seed)
         shapes = cascade.refine(pyramid, start, index)[-1]
+        if ripple:
+            noise = _noise(batch.seeds[first : first + _CHUNK], seed, starts, _WAVES * 5 + 1)
+            height = ripple * math.sqrt(stage.features.window * cascade.reference_size)
+            moves = _ripples(reference / cascade.reference_size, noise.to(shapes)) * height
+            shapes = shapes + fit_similarity(shapes, reference).inverse().turn(moves)
         steps = Stage.ideal_step(shapes, part.targets(shapes, cascade.scheme), reference)
         assert part.weights is not None
         return Samples(

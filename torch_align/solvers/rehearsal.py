@@ -1,31 +1,33 @@
 """Adapting a network to new faces, while it rehearses features drawn from its memory."""
 
 import copy
-import math
-import os
 
 import torch
 from torch import Tensor
 
-from torch_align.models import Network
+from torch_align.models.network import STEP_PER_WINDOW, Network
 from torch_align.solvers.observation import Samples
 
-E = lambda k, v: float(os.environ.get(k, v))
+_STEPS, _WARM_UP, _BATCH, _LEARNING_RATE = 100, 8, 96, 2e-3
+# Unlike one matrix, a network has room for the new faces beside the old, and needs less holding.
+_SHARE_OF_INERTIA = 0.1
+# In windows: rounds off the distance at zero, where it has no gradient.
+_SOFTNESS = 0.02
+# Drawn from each memory for the solving of R.
+_RECALLED_FOR_R = 1024
 
 
 def rehearse(
     network: Network, new: Samples, window: float, inertia: float, lr: float, seed: int
 ) -> Samples:
-    """Adapt the layers before R. Returns R's own samples: the new ones, and rehearsed ones."""
+    """Adapt the layers by Adam. Returns R's own samples: the new ones, and rehearsed ones.
+
+    A rehearsed sample's target is what the network gave for it before.
+    """
     generator, before = torch.Generator().manual_seed(seed), copy.deepcopy(network)
-    memories = [
-        (s, min(s.count.item(), most))
-        for part, most in (("trained", inertia), ("updated", math.inf))
-        if (s := network.memory[part]) is not None
-    ]
+    memories = network.memory.counted(_SHARE_OF_INERTIA * inertia)
     faces = new.weights.sum().item()
     total = faces + sum(count for _, count in memories)
-    B = int(E("B", 96))
 
     @torch.no_grad()
     def recalled(size: int) -> list[Samples]:
@@ -33,33 +35,27 @@ def rehearse(
         return [Samples(x, before(x), x.new_full((size,), count / size)) for x, count in drawn]
 
     early = [p for name, p in network.named_parameters() if not name.startswith("output")]
-    groups = [{"params": early}, {"params": [*network.output.parameters()], "gain": 0.05 * window}]
+    groups = [
+        {"params": early, "gain": 1},
+        {"params": [*network.output.parameters()], "gain": STEP_PER_WINDOW * window},
+    ]
     optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
-    steps = int(E("STEPS", 100))
-    for step in range(steps):
-        chosen = torch.multinomial(new.weights.cpu(), B, replacement=True, generator=generator)
-        fresh = Samples(
-            new.features[chosen], new.steps[chosen], new.weights.new_full((B,), faces / B)
-        )
-        batch = Samples.join([fresh, *recalled(B)])
+    shares = new.weights.new_full((_BATCH,), faces / _BATCH)
+    for step in range(_STEPS):
+        rate = lr * _LEARNING_RATE * min((step + 1) / _WARM_UP, 1 - step / _STEPS)
         for group in optimiser.param_groups:
-            group["lr"] = (
-                lr * E("LR", 2e-3) * group.get("gain", 1) * min((step + 1) / 8, 1 - step / steps)
-            )
+            group["lr"] = rate * group["gain"]
+        chosen = torch.multinomial(new.weights.cpu(), _BATCH, replacement=True, generator=generator)
+        fresh = Samples(new.features[chosen], new.steps[chosen], shares)
+        batch = Samples.join([fresh, *recalled(_BATCH)])
         with torch.enable_grad():
-            optimiser.zero_grad()
-            (
-                _distances(network(batch.features), batch.steps, E("SOFT", 0.02) * window)
-                @ batch.weights
-                / total
-            ).backward()
+            distances = _distances(network(batch.features), batch.steps, _SOFTNESS * window)
+            (distances @ batch.weights / total).backward()
         optimiser.step()
-    optimiser.zero_grad()
+        optimiser.zero_grad()
     with torch.no_grad():
-        parts = [new, *recalled(int(E("POOL", 1024)))]
-        return Samples.join(
-            [part._replace(features=network.embed(part.features)) for part in parts]
-        )
+        parts = [new, *recalled(_RECALLED_FOR_R)]
+        return Samples.join([p._replace(features=network.embed(p.features)) for p in parts])
 
 
 def _distances(outputs: Tensor, targets: Tensor, softness: float) -> Tensor:

@@ -12,12 +12,14 @@ from torch_align.names import DEFAULT_INERTIA
 from torch_align.processes import gather, process_count
 from torch_align.solvers.delta_r import DeltaR
 from torch_align.solvers.observation import Samples, observe
-from torch_align.solvers.rehearsal import E, rehearse
+from torch_align.solvers.rehearsal import rehearse
 from torch_align.solvers.ridge import NormalEquations
 from torch_align.solvers.statistics import merged, summarise
 
 # A network adapts to this many samples at a time, which bounds the memory.
 _MOST_SAMPLES = 16_000
+_RIPPLE = 0.07
+_FINISH_RIDGE = 1.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class UpdateRule:
     remember: bool = True
     inertia: float = DEFAULT_INERTIA
     ridge: float = 0.3
-    starts: int = 3
+    starts: int = 2
     jitter: Jitter = Jitter(shift=0.06, scale=0.1, roll=8.0)  # noqa: RUF009 (it is frozen)
 
     def __post_init__(self) -> None:
@@ -79,11 +81,11 @@ class Updater:
     def add(self, index: int, batch: Batch, optimiser: DeltaR, seed: int) -> Samples:
         """Count a batch for one stage. Returns what that stage saw."""
         cascade, rule, regressor = self.cascade, self.rule, self.cascade.stages[index].regressor
-        samples = observe(cascade, index, batch, rule.starts, rule.jitter, seed)
+        samples = observe(cascade, index, batch, rule.starts, rule.jitter, seed, _RIPPLE)
         samples = samples._replace(weights=samples.weights / rule.passes)
         if isinstance(regressor, Linear):
             # Early stages must bring in the faces that are far off; late ones cannot.
-            robustness = E("ROB", 1) * index / max(len(cascade.stages) - 1, 1)
+            robustness = index / max(len(cascade.stages) - 1, 1)
             optimiser.add(regressor, *samples.weighted_down(robustness, cascade.reference_size))
         elif not rule.remember:
             optimiser.add(regressor.output, regressor.embed(samples.features), *samples[1:])
@@ -104,13 +106,12 @@ class Updater:
         network, lr = stage.regressor, optimiser.param_groups[0]["lr"]
         rehearsed = rehearse(network, new, stage.features.window, self.rule.inertia, lr, index)
 
-        if E("FINISH", 1):
-            left = rehearsed._replace(steps=rehearsed.steps - network.output(rehearsed.features))
-            weights = left.weighted_down(1, stage.features.window).weights
-            finish = DeltaR(network.output.parameters(), lr, E("RR", 1), remember=False)
-            # Every process has every sample, and a step sums over them.
-            finish.add(network.output, *rehearsed[:2], weights / process_count())
-            finish.step()
+        left = rehearsed._replace(steps=rehearsed.steps - network.output(rehearsed.features))
+        weights = left.weighted_down(1, stage.features.window).weights
+        finish = DeltaR(network.output.parameters(), lr, _FINISH_RIDGE, remember=False)
+        # Every process has every sample, and a step sums over them.
+        finish.add(network.output, *rehearsed[:2], weights / process_count())
+        finish.step()
 
         equations = NormalEquations.zeros(new.features.shape[1], 0, like=new.features)
         equations.add(new.features, new.steps[:, :0], new.weights)

@@ -11,15 +11,13 @@ from torch_align.augmentation import Jitter
 from torch_align.batch import Batch
 from torch_align.geometry import fit_similarity
 from torch_align.models import Cascade, Linear, VotingResNet
-from torch_align.models.network import CellConvolution, Hidden
+from torch_align.models.network import STEP_PER_WINDOW, CellConvolution, Hidden
 from torch_align.solvers import MuonAdamW
 from torch_align.solvers.observation import remember, starting_shapes
 from torch_align.training.landmark_fit import LandmarkFit
 
 _WARM_UP = 0.03
 _MOST_SOURCES = 64
-# A stage's steps are about this share of its window, and R's learning rate is scaled to match.
-_STEP_PER_WINDOW = 0.05
 # In reference-face pixels: rounds off the distance at zero, where it has no gradient.
 _SOFTNESS = 0.3
 
@@ -32,7 +30,7 @@ class Phase:
         epochs: Its length.
         stages: The indices of the stages that learn; all by default. Each learns from its own
             error, on the shapes that the stages before it give.
-        learning_rate: AdamW's, at its peak.
+        learning_rate: At its peak.
         starts: Jittered starting shapes for each picture.
         shake: Each learning stage's input is moved by this much of another face's error. Earlier
             stages do better on training faces than they will on new ones; this makes up for it.
@@ -48,7 +46,7 @@ class Phase:
 
 
 class GradientFit(LandmarkFit):
-    """Trains a cascade's regressors with AdamW, and stops after the last phase.
+    """Trains a cascade's regressors by gradient descent, and stops after the last phase.
 
     Each of the data's other sources gets a learned offset for every point, which takes up the
     difference in its conventions. The offsets are dropped with the training.
@@ -57,7 +55,7 @@ class GradientFit(LandmarkFit):
         cascade: The model, trained in place.
         phases: What learns when. A number trains the stages one by one, for that many epochs each.
         loss: The mean "distance" of the labelled points, or its "squared" form.
-        weight_decay: AdamW's, on all but biases.
+        weight_decay: Decoupled, on all but biases.
         jitter: How the starting shapes are moved.
         pretrained: A safetensors file of a ResNet-18, which `VotingResNet` stages start from.
         normaliser: For the validation error; by default the scheme's first.
@@ -80,9 +78,8 @@ class GradientFit(LandmarkFit):
         if not phases or loss not in ("distance", "squared"):
             raise ValueError(f"need a phase, and a loss of 'distance' or 'squared', not {loss!r}")
         for phase in phases:
-            if min(phase.epochs, phase.starts) < 1 or not set(phase.stages or ()) <= {
-                *range(count)
-            }:
+            exist = set(phase.stages or ()) <= set(range(count))
+            if min(phase.epochs, phase.starts) < 1 or not exist:
                 raise ValueError(f"{phase} needs epochs, starts, and stages from 0 to {count - 1}")
         self.phases, self.loss = phases, loss
         self.weight_decay, self.pretrained = weight_decay, pretrained
@@ -103,7 +100,7 @@ class GradientFit(LandmarkFit):
         groups: list[dict[str, Any]] = [{"params": [self.conventions], "stage": None, "gain": 10.0}]
         for index, stage in enumerate(self.cascade.stages):
             for module in stage.modules():
-                gain = _STEP_PER_WINDOW * stage.features.window if isinstance(module, Linear) else 1
+                gain = STEP_PER_WINDOW * stage.features.window if isinstance(module, Linear) else 1
                 for name, parameter in module.named_parameters(recurse=False):
                     group = {"params": [parameter], "stage": index, "gain": gain, "dtype": dtype}
                     if name == "weight" and parameter.ndim > 1:

@@ -1,0 +1,54 @@
+# The shipped five-point model.
+seed_everything: 0
+description: >-
+  Eye centres, nose tip and mouth corners by a cascade of small networks over HOG features. Trained
+  on parts of MTFL (Zhang et al.), 300-W (Sagonas et al.) and AFLW (Köstinger et al.; labels by Kumar
+  et al.).
+licence: Non-commercial research only, as the training data's terms require.
+half: true
+model:
+  class_path: torch_align.GradientFit
+  init_args:
+    cascade:
+      class_path: torch_align.Cascade
+      init_args:
+        scheme: five
+        margin: 0.2
+        # Five points span under half of a face, and windows are measured against them.
+        stages:
+          - features: {window: 640, cells: 4, samples: 16}
+            regressor: &network
+              class_path: torch_align.Network
+              init_args: {convolutions: [32], hidden: [96]}
+          - {features: {window: 480, cells: 4, samples: 16}, regressor: *network}
+          - {features: {window: 330, cells: 4, samples: 16}, regressor: *network}
+          - {features: {window: 200, cells: 4, samples: 16}, regressor: *network}
+    phases:
+      - {epochs: 14, learning_rate: 0.005, starts: 4, shake: 0.25}
+    weight_decay: 0.08
+    # Shifts are in sizes of the five points.
+    jitter: {shift: 0.15, scale: 0.12, roll: 12}
+data:
+  class_path: torch_align.LandmarkDataModule
+  init_args:
+    root: data/mtfl
+    boxes: detector
+    others:
+      - {root: data/aflw, share: 0.14, boxes: detector}
+      - root: data/300w
+        share: 0.14
+        boxes: detector
+        # These three repeat test faces.
+        exclude:
+          - lfpw/trainset/image_0215.jpg
+          - lfpw/trainset/image_0828.jpg
+          - lfpw/trainset/image_0862.jpg
+    epoch_size: 32768
+    rare_shapes: 4
+    augmentation: {roll: 12, turn: 16, stretch: 0.08, sizes: [50, 100], occlusion: 0.15, clutter: 0.2}
+    copies: 1
+    batch_size: 128
+    cache_gb: 2
+trainer:
+  check_val_every_n_epoch: 2
+  default_root_dir: runs/face5
