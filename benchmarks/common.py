@@ -6,26 +6,43 @@ from typing import Any
 
 import dlib
 import numpy as np
+import torch
 
 import torch_align
 from torch_align.names import DEFAULT_MODEL
 
 
+def parser(description: str | None, model: bool = True) -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("data", type=Path, help="the folder that holds 300w, mtfl and the others")
+    if model:
+        options.add_argument("--model", default=DEFAULT_MODEL)
+    return options
+
+
 def set_up(description: str | None) -> tuple[argparse.Namespace, torch_align.Aligner, Any, Any]:
     """The arguments, our model, and dlib's shape predictor and face detector."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the folder that holds 300w, wider and cfp")
-    parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--detector", help="a detector's file, in place of the one that ships")
-    parser.add_argument(
+    options = parser(description)
+    options.add_argument("--detector", help="a detector's file, in place of the one that ships")
+    options.add_argument(
         "--dlib-model",
         default="/usr/share/dlib/shape_predictor_68_face_landmarks.dat",
         help="default: where Debian's libdlib-data puts it",
     )
-    arguments = parser.parse_args()
+    arguments = options.parse_args()
     aligner = torch_align.load(arguments.model, detector=arguments.detector)
     predictor = dlib.shape_predictor(arguments.dlib_model)
     return arguments, aligner, predictor, dlib.get_frontal_face_detector()
+
+
+def dlib_points(predictor: Any, image: np.ndarray, box: np.ndarray) -> torch.Tensor:
+    parts = predictor(image, rectangle(box)).parts()
+    return torch.tensor([(point.x, point.y) for point in parts], dtype=torch.float32)
+
+
+def dlib_boxes(detector: Any, image: np.ndarray) -> torch.Tensor:
+    corners = [(b.left(), b.top(), b.right(), b.bottom()) for b in detector(image, 0)]
+    return torch.tensor(corners, dtype=torch.float32).reshape(-1, 4)
 
 
 def rectangle(box: np.ndarray) -> dlib.rectangle:

@@ -1,4 +1,4 @@
-# The shipped face detector. docs/training.md says how to make the other_faces files.
+# The shipped face detector's first round. See the Makefile.
 seed_everything: 0
 description: >-
   A face detector trained on parts of WIDER FACE (Yang et al.), 300-W (Sagonas et al.), AFLW

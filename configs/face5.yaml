@@ -16,13 +16,13 @@ model:
         margin: 0.2
         # Five points span under half of a face, and windows are measured against them.
         stages:
-          - features: {window: 640, cells: 4, samples: 16}
+          - features: {window: 640, cells: 4, samples: 14}
             regressor: &network
               class_path: torch_align.Network
-              init_args: {convolutions: [32], hidden: [96]}
-          - {features: {window: 480, cells: 4, samples: 16}, regressor: *network}
-          - {features: {window: 330, cells: 4, samples: 16}, regressor: *network}
-          - {features: {window: 200, cells: 4, samples: 16}, regressor: *network}
+              init_args: {convolutions: [24], hidden: [96]}
+          - {features: {window: 480, cells: 4, samples: 14}, regressor: *network}
+          - {features: {window: 330, cells: 4, samples: 14}, regressor: *network}
+          - {features: {window: 200, cells: 4, samples: 14}, regressor: *network}
     phases:
       - {epochs: 14, learning_rate: 0.005, starts: 4, shake: 0.25}
     weight_decay: 0.08

@@ -114,8 +114,9 @@ def test_fit_saves_a_model_only_once_it_is_whole(capsys, cartoons, tmp_path):
 
 @pytest.mark.parametrize("path", sorted(REPOSITORY.glob("configs/*.yaml")), ids=lambda p: p.stem)
 def test_every_config_parses(capsys, path):
+    rounds = [path, *path.parent.glob(f"again/{path.name}")]
     with pytest.raises(SystemExit, match="0"):
-        main(["fit", "--config", str(path), "--print_config"])
+        main(["fit", *(f"--config={each}" for each in rounds), "--print_config"])
     assert yaml.safe_load(capsys.readouterr().out)["model"]["class_path"].endswith("Fit")
 
 

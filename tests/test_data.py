@@ -202,7 +202,8 @@ def test_augmented_points_follow_their_pixels_and_swap_names_in_a_mirror(seed):
 
 def test_jitter_moves_shapes_by_its_stated_spread():
     shapes = torch.tensor([[[0.0, 0], [100, 100]]]).expand(4000, 2, 2)
-    moved = Jitter(shift=0.1, scale=0.2, roll=10)(shapes, torch.Generator().manual_seed(0))
+    noise = torch.randn(4000, 4, generator=torch.Generator().manual_seed(0))
+    moved = Jitter(shift=0.1, scale=0.2, roll=10)(shapes, noise)
     diagonal = torch.view_as_complex(moved[:, 1] - moved[:, 0])
     spreads = (moved.mean(1).std(), diagonal.abs().log().std(), diagonal.angle().rad2deg().std())
     assert [value.item() for value in spreads] == pytest.approx([10, 0.2, 10], rel=0.05)

@@ -42,10 +42,10 @@ def error(cascade, root):
 
 
 def test_stages_learn_one_by_one_and_then_end_to_end(cartoons, device):
-    cascade = fit(cartoons, [Phase(10, [0])], accelerator=device, devices=1)
+    cascade = fit(cartoons, [Phase(14, [0], 0.01)], accelerator=device, devices=1)
     first, after_one = weights(cascade.stages[0].regressor.output), error(cascade, cartoons)
     assert not cascade.stages[1].regressor.output.weight.any()
-    fit(cartoons, [Phase(10, [1])], cascade)
+    fit(cartoons, [Phase(14, [1], 0.01)], cascade)
     assert weights(cascade.stages[0].regressor.output).equal(first)
     assert error(cascade, cartoons) < min(after_one, 5)
     fit(cartoons, [Phase(1, learning_rate=1e-4, end_to_end=True)], cascade)
@@ -86,10 +86,10 @@ def test_a_killed_run_resumes_to_the_same_model(cartoons, tmp_path):
 def test_the_output_follows_the_main_sets_conventions(cartoons, tmp_path):
     write_cartoons(tmp_path / "other", 60, seed=2)
     for path in tmp_path.rglob("*.pts"):
-        path.write_text(pts_text(read_pts(path) + [[0, 0], [0, 0], [0, 3], [0, 0], [0, 0]]))
-    cascade = fit(cartoons, [Phase(12, None, 0.01)], others=[OtherFaces(str(tmp_path), 0.6)])
+        path.write_text(pts_text(read_pts(path) + np.outer([0, 0, 1, 0, 0], [0, 1.5])))
+    cascade = fit(cartoons, [Phase(16, None, 0.02)], others=[OtherFaces(str(tmp_path), 0.6)])
     batch = next(iter(LandmarkDataModule(cartoons).test_dataloader()))
-    assert abs((cascade(batch.images, batch.boxes) - batch.points)[:, 2, 1].mean()) < 0.6
+    assert abs((cascade(batch.images, batch.boxes) - batch.points)[:, 2, 1].mean()) < 0.3
 
 
 def test_five_points_label_three_of_the_68_and_the_eye_centres(cartoons, faces68):
@@ -109,7 +109,9 @@ def test_a_voting_stage_starts_from_a_resnets_file_and_learns(cartoons, tmp_path
     trunk, path = resnet18().state_dict(), tmp_path / "resnet.safetensors"
     safetensors.torch.save_file(trunk, path)
     cascade = Cascade("five", [Stage(Crop(900, 32), VotingResNet(16))])
-    module = GradientFit(cascade, [Phase(6, None, 2e-3, 1)], pretrained=str(path))
+    module = GradientFit(
+        cascade, [Phase(8, None, 4e-3, 1)], jitter=Jitter(0.2), pretrained=str(path)
+    )
     data = LandmarkDataModule(cartoons, copies=2, batch_size=16)
     quiet_trainer(limit_val_batches=0).fit(module, data)
     first = cascade.stages[0].regressor.trunk.conv1.weight

@@ -20,6 +20,7 @@ from torch_align.models import Cascade
 from torch_align.models.cascade import Images
 from torch_align.models.detector import DEFAULT_MIN_FACE, Detections, FaceDetector
 from torch_align.names import DEFAULT_MODEL, MODEL_NAMES
+from torch_align.ops import kernels
 from torch_align.schemes import Scheme, get_scheme
 from torch_align.solvers.new_faces import UPDATE_AUGMENTATION, learn_faces
 from torch_align.solvers.update import UpdateRule
@@ -120,12 +121,7 @@ class Aligner(nn.Module):
                 batch = array[first : first + _BATCH]
                 parts.append(self.landmarker([picture] * len(batch), batch))
         points = parts[0] if len(parts) == 1 else torch.cat(parts)
-        # In NumPy, whose calls cost a fraction of PyTorch's.
-        xy = points.numpy(force=True)
-        within = (xy >= -0.5) & (
-            xy <= np.array((picture.width - 0.5, picture.height - 0.5), np.float32)
-        )
-        inside = within[..., 0] & within[..., 1]
+        inside = kernels.in_picture(points.numpy(force=True), picture.width, picture.height)
         fields = (points, *map(torch.from_numpy, (array, scores, inside)))
         if points.is_cpu and points.dtype == torch.float32:
             return Faces(*fields)

@@ -37,8 +37,8 @@ class Batch(NamedTuple):
         """From grey examples whose points are the scheme's, and may go on to its groups."""
         images = [np.multiply(e.pixels[None], 1 / 255, dtype=np.float32) for e in examples]
         count = len(examples[0].points) if examples else len(scheme)
-        labels = torch.tensor(np.float32([e.points for e in examples])).view(-1, count, 2)
-        boxes = torch.tensor(np.float32([e.box for e in examples])).view(-1, 4)
+        labels = torch.tensor(np.array([e.points for e in examples], np.float32)).view(-1, count, 2)
+        boxes = torch.tensor(np.array([e.box for e in examples], np.float32)).view(-1, 4)
         groups = labels[:, len(scheme) :] if count > len(scheme) else None
         others = {name: torch.tensor(values) for name, values in columns.items()}
         return cls(

@@ -119,9 +119,9 @@ class Mosaics(RandomDataset[tuple[Array, Array]]):
         pixels = cv2.warpAffine(level, matrix, canvas.shape[1::-1], canvas, borderMode=border)
         if hardship == "covered":
             # Backgrounds too, or a cover would be a sign of a face.
-            size = scale * math.sqrt(face[2] * face[3]) if at_face else random.uniform(*_SIZES)
+            across = scale * math.sqrt(face[2] * face[3]) if at_face else random.uniform(*_SIZES)
             cover = self._levels(_pick(self.scenes, self.background_odds, random))[0]
-            _cover(pixels, target, size, cover, random)
+            _cover(pixels, target, across, cover, random)
         elif hardship == "dark":
             pixels = cv2.convertScaleAbs(pixels, alpha=random.uniform(0.15, 0.5))
 

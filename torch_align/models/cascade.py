@@ -12,7 +12,7 @@ from torch_align.geometry import box_size, fit_similarity, place_in_boxes, procr
 from torch_align.images import Array, Picture
 from torch_align.models.kernel_plan import KernelPlan, PlanCache
 from torch_align.models.stage import Stage
-from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces
+from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces, kernels
 from torch_align.schemes import Scheme, get_scheme
 from torch_align.threads import map_threads
 
@@ -71,7 +71,9 @@ class Cascade(nn.Module):
 
     @property
     def coverage(self) -> Coverage:
-        steps = [stage.features.step / self.reference_size for stage in self.stages]
+        # Five points span under half of their box.
+        span = (self.mean_shape.amax(0) - self.mean_shape.amin(0)).max().item() or 1.0
+        steps = [span * stage.features.step / self.reference_size for stage in self.stages]
         return Coverage(self.margin, min(steps), max(steps))
 
     def set_shapes(self, points: Tensor, boxes: Tensor) -> None:
@@ -103,6 +105,7 @@ class Cascade(nn.Module):
     def refine(self, pyramid: Pyramid, start: Tensor, stages: int | None = None) -> list[Tensor]:
         """The start, and the shape after each of the first `stages` stages."""
         pyramid.check_shapes(start, len(self.scheme))
+        stages = len(self.stages) if stages is None else stages
         if plan := self._plans.get(self, pyramid.pixels, start):
             arrays = plan.refine(pyramid, start.contiguous().numpy(force=True), stages)
             return [torch.from_numpy(array) for array in arrays]
@@ -155,7 +158,8 @@ class Cascade(nn.Module):
         def run(first: int) -> Array:
             chunk = slice(first, first + _CHUNK)
             pyramid = build_pyramid(images[chunk], corners[chunk], plan.coverage)
-            return plan.refine(pyramid, place_in_boxes(plan.mean_shape, boxes[chunk]))[-1]
+            start = kernels.place(plan.mean_shape, boxes[chunk])
+            return plan.refine(pyramid, start)[-1]
 
         if len(images) <= _CHUNK:
             return torch.from_numpy(run(0))

@@ -5,9 +5,11 @@ calls. They share the weights' memory and see every change in place; a tensor or
 replaced is noticed by its address.
 """
 
-from itertools import chain
+import sys
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -31,22 +33,32 @@ _KERNEL_PARTS = {Stage, HOG, Linear, Network, CellConvolution, Hidden, nn.Module
 _LAYERS = 2
 
 
+class _Run(NamedTuple):
+    """Stages in a row that one call of the kernel goes through."""
+
+    stages: Any
+    length: int
+
+
 class KernelPlan(NamedTuple):
-    """Each of `stages` is the kernel's arguments, or the module where there is no kernel."""
+    """Each of `parts` is a run of stages, or one stage's module where there is no kernel."""
 
     coverage: Coverage
     reference: Array
     mean_shape: Array
-    stages: list[Any]
+    parts: list[_Run | Stage]
 
-    def refine(self, pyramid: Pyramid, start: Array, stages: int | None = None) -> list[Array]:
+    def refine(self, pyramid: Pyramid, start: Array, stages: int = sys.maxsize) -> list[Array]:
         """As `Cascade.refine`."""
         pixels, levels, shapes = pyramid.pixels.numpy(force=True), pyramid.levels.numpy(), [start]
-        for stage in self.stages[:stages]:
-            if isinstance(stage, tuple):
-                shapes.append(kernels.hog_stage(pixels, levels, shapes[-1], self.reference, *stage))
+        for part in self.parts:
+            if len(shapes) > stages:
+                break
+            if isinstance(part, _Run):
+                run = part.stages, min(part.length, stages + 1 - len(shapes))
+                shapes.extend(kernels.run_stages(pixels, levels, shapes[-1], self.reference, *run))
             else:
-                moved = stage(pyramid, *map(torch.from_numpy, (shapes[-1], self.reference)))
+                moved = part(pyramid, *map(torch.from_numpy, (shapes[-1], self.reference)))
                 shapes.append(moved.contiguous().numpy())
         return shapes
 
@@ -66,6 +78,8 @@ class _Snapshot:
         self.settings = [(vars(cascade), "margin")]
         self.settings += [(vars(m), "window") for m in modules if type(m) is HOG]
         self.settings += [(vars(m), "training") for m in modules if getattr(m, "dropout", 0)]
+        # The coverage depends on its values.
+        self.start = cascade.mean_shape.numpy(force=True)
         self.state = self.read()
 
     def read(self) -> tuple[Any, ...]:
@@ -75,6 +89,7 @@ class _Snapshot:
             [*chain(*self.parts)],
             [*map(len, self.hooks)],
             [table[name] for table, name in self.settings],
+            self.start.tobytes(),
         )
 
 
@@ -112,7 +127,18 @@ def _make_plan(cascade: "Cascade") -> KernelPlan | None:
     if not cascade.reference.shape == cascade.mean_shape.shape == (len(cascade.scheme), 2):
         raise ValueError(f"the reference face and the start must have {len(cascade.scheme)} points")
     stages = [_arguments(stage) if _has_kernel(stage) else stage for stage in cascade.stages]
-    return KernelPlan(cascade.coverage, *_views(cascade.reference, cascade.mean_shape), stages)
+    parts: list[Any] = []
+    for kind, alike in groupby(stages, lambda s: numba.typeof(s) if type(s) is tuple else None):
+        parts += alike if kind is None else [_run(*alike)]
+    reference, mean_shape = _views(cascade.reference, cascade.mean_shape)
+    return KernelPlan(cascade.coverage, reference, mean_shape, parts)
+
+
+def _run(first: Any, *others: Any) -> _Run:
+    stages = kernels.stage_list(first)
+    for stage in others:
+        kernels.append_stage(stages, stage)
+    return _Run(stages, 1 + len(others))
 
 
 def _has_kernel(stage: Stage) -> bool:

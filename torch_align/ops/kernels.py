@@ -11,9 +11,11 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
+from numba.typed import List
 from numpy.typing import NDArray
 
-from torch_align.geometry import MIN_SPREAD
+from torch_align.geometry import MIN_SPREAD, box_size, place_in_boxes
 
 Array = NDArray[Any]
 f32: Any = np.float32
@@ -378,19 +380,13 @@ def _embed(network: Any, features: Array, offsets: int) -> Array:
 
 
 @kernel
-def hog_stage(
-    pixels: Array,
-    levels: Array,
-    shapes: Array,
-    reference: Array,
-    hog: Any,
-    network: Any,
-    linear: Any,
-) -> Array:
-    """The shapes after a whole stage: HOG features, a network's layers if any, and R."""
-    (weight, basis, bias), (anchors, pooling, bins) = linear, hog[:3]
+def _stage(
+    pixels: Array, levels: Array, shapes: Array, reference: Array, stage: Any, moved: Array
+) -> None:
+    """Write the shapes after a whole stage: HOG features, a network's layers if any, and R."""
+    hog, network, (weight, basis, bias) = stage
+    anchors, pooling, bins = hog[:3]
     features = np.empty(len(anchors) * len(pooling) ** 2 * len(bins) + reference.size, f32)
-    moved = np.empty_like(shapes)
     for face in range(len(shapes)):
         a, b = _describe(pixels, levels[face], shapes[face], reference, hog, features)
         step = _dense(weight, _embed(network, features, reference.size))
@@ -400,4 +396,46 @@ def hog_stage(
             x, y = step[2 * i] + bias[2 * i], step[2 * i + 1] + bias[2 * i + 1]
             moved[face, i, 0] = shapes[face, i, 0] + a * x - b * y
             moved[face, i, 1] = shapes[face, i, 1] + b * x + a * y
-    return moved
+
+
+@kernel
+def run_stages(
+    pixels: Array, levels: Array, start: Array, reference: Array, stages: Any, count: int
+) -> Array:
+    """The shapes after each of the first `count` stages of a `stage_list`."""
+    shapes = np.empty((count, len(start), start.shape[1], 2), f32)
+    for index in range(count):
+        before = shapes[index - 1] if index else start
+        _stage(pixels, levels, before, reference, stages[index], shapes[index])
+    return shapes
+
+
+# Numba checks every array of a tuple on each call, and none of its own list's. The list's Python
+# methods are compiled anew in each process; these two are cached.
+@kernel
+def stage_list(first: Any) -> Any:
+    stages = List()
+    stages.append(first)
+    return stages
+
+
+@kernel
+def append_stage(stages: Any, stage: Any) -> None:
+    stages.append(stage)
+
+
+@kernel
+def in_picture(points: Array, width: int, height: int) -> Array:
+    """Which of (N, L, 2) points are inside a picture."""
+    x, y = points[:, :, 0], points[:, :, 1]
+    return (x >= -0.5) & (x <= width - 0.5) & (y >= -0.5) & (y <= height - 0.5)
+
+
+register_jitable(box_size)
+register_jitable(place_in_boxes)
+
+
+@kernel
+def place(shape: Array, boxes: Array) -> Array:
+    """`place_in_boxes`, at a fifth of NumPy's cost for one box."""
+    return place_in_boxes(shape, boxes).astype(f32)

@@ -99,7 +99,8 @@ def observe(
         pyramid, start, part = starting_shapes(cascade, part, starts, jitter, seed)
         shapes = cascade.refine(pyramid, start, index)[-1]
         if ripple:
-            noise = _noise(batch.seeds[first : first + _CHUNK], seed, starts, _WAVES * 5 + 1)
+            assert part.seeds is not None
+            noise = _noise(part.seeds[::starts], seed, starts, _WAVES * 5 + 1)
             height = ripple * math.sqrt(stage.features.window * cascade.reference_size)
             moves = _ripples(reference / cascade.reference_size, noise.to(shapes)) * height
             shapes = shapes + fit_similarity(shapes, reference).inverse().turn(moves)

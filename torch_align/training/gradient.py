@@ -18,6 +18,8 @@ from torch_align.training.landmark_fit import LandmarkFit
 
 _WARM_UP = 0.03
 _MOST_SOURCES = 64
+# In face sizes: the sources' offsets must settle before the network has learned them.
+_CONVENTION_GAIN = 0.1
 # In reference-face pixels: rounds off the distance at zero, where it has no gradient.
 _SOFTNESS = 0.3
 
@@ -97,7 +99,8 @@ class GradientFit(LandmarkFit):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else None
-        groups: list[dict[str, Any]] = [{"params": [self.conventions], "stage": None, "gain": 10.0}]
+        gain = _CONVENTION_GAIN * self.cascade.reference_size
+        groups: list[dict[str, Any]] = [{"params": [self.conventions], "stage": None, "gain": gain}]
         for index, stage in enumerate(self.cascade.stages):
             for module in stage.modules():
                 gain = STEP_PER_WINDOW * stage.features.window if isinstance(module, Linear) else 1
@@ -119,10 +122,9 @@ class GradientFit(LandmarkFit):
             losses = self._losses(self.checked(batch), phase, learning, self.step_seed(batch_idx))
         named = {f"train/loss_stage_{index}": loss.detach() for index, loss in losses.items()}
         self.log_dict(named, on_step=False, on_epoch=True, batch_size=len(batch[0]), sync_dist=True)
-        total = losses[max(losses)] if phase.end_to_end else sum(losses.values())
+        total: Any = losses[max(losses)] if phase.end_to_end else sum(losses.values())
         if self.trainer.world_size > 1:  # DDP wants a gradient for every parameter.
             total = total + 0 * sum(parameter.sum() for parameter in self.parameters())
-        assert isinstance(total, Tensor)
         return total
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:

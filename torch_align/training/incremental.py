@@ -44,6 +44,10 @@ class IncrementalFit(LandmarkFit):
     def epochs(self) -> int:
         return len(self.updater.stages)
 
+    def setup(self, stage: str) -> None:
+        # Only to spare users Lightning's warning about a loaded model's mode.
+        self.cascade.train(stage == "fit")
+
     def checked(self, fields: Any) -> Batch:
         """Labels in another scheme, such as five points, count for the points that they share."""
         batch, scheme = Batch(*fields), self.cascade.scheme

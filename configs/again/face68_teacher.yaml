@@ -1,4 +1,4 @@
-# The second round, with the faces that the first labelled. It goes on top of face68_teacher.yaml.
+# The second round, with the faces that the first labelled. It goes on top of ../face68_teacher.yaml.
 start: runs/teacher.safetensors
 half: true
 model:

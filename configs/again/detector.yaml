@@ -1,4 +1,4 @@
-# The shipped detector's second round. It goes on top of detector.yaml: see the Makefile.
+# The shipped detector's second round. It goes on top of ../detector.yaml: see the Makefile.
 start: runs/detector_first.safetensors
 model:
   init_args:

@@ -1,0 +1,30 @@
+"""Our detector and dlib's on the test scenes, faces and profiles."""
+
+from functools import partial
+
+import torch
+from common import dlib_boxes, print_header, print_row, set_up
+
+from torch_align.data import Source
+from torch_align.detection_metrics import DetectionTally
+from torch_align.images import Picture
+
+
+def main() -> None:
+    arguments, aligner, _, detector = set_up(__doc__)
+    detectors = {"ours": lambda i: aligner.detect(i).boxes, "dlib": partial(dlib_boxes, detector)}
+    print_header("detector", "scenes: recall", "false a scene", "300-W: recall", "CFP: recall")
+    for name, detect in detectors.items():
+        summaries = []
+        for folder in ("wider", "300w", "cfp"):
+            tally = DetectionTally()
+            for scene in Source(str(arguments.data / folder)).scenes("test"):
+                boxes = detect(Picture(scene.path).rgb())
+                tally.add(boxes, torch.ones(len(boxes)), torch.tensor(scene.boxes))
+            summaries.append(tally.at())
+        recalls = [f"{summary.recall:.1f}%" for summary in summaries]
+        print_row(name, recalls[0], summaries[0].false_per_scene, *recalls[1:])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""Updates with 100 faces of a new kind: what is learned, what is forgotten, and how fast."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from common import parser, print_header, print_row
+from kinds import KINDS, masks
+
+import torch_align
+from torch_align.augmentation import Example
+from torch_align.data import FaceSet
+from torch_align.data.labels import LabelledFace
+from torch_align.images import Picture
+from torch_align.metrics import normalised_errors
+
+NEW_FACES, UPDATES = 100, 20
+
+
+def examples(faces: list[LabelledFace]) -> list[Example]:
+    return [Example(Picture(face.path).rgb(), face.points, face.box) for face in faces]
+
+
+def painted(faces: list[Example], kind: Callable, seed: int) -> list[Example]:
+    random = np.random.default_rng(seed)
+    return [face._replace(pixels=kind(face.pixels, face.points, random)) for face in faces]
+
+
+def error(aligner: torch_align.Aligner, faces: list[Example]) -> float:
+    points = torch.cat([aligner.predict(face.pixels, face.box).points for face in faces])
+    labels, boxes = (torch.tensor(np.stack(column)) for column in [*zip(*faces, strict=True)][1:])
+    return normalised_errors(points, labels, boxes, aligner.scheme).mean().item()
+
+
+def updated(model: str, *parts: list[Example]) -> tuple[torch_align.Aligner, float]:
+    """The model after an update with each part, and the seconds that they took."""
+    aligner, start = torch_align.load(model), time.perf_counter()
+    for faces in parts:
+        aligner.update(*zip(*faces, strict=True))
+    return aligner, time.perf_counter() - start
+
+
+def main() -> None:
+    arguments = parser(__doc__).parse_args()
+    data = FaceSet(arguments.data / "300w")
+    validation, test = data.split("validation"), examples(data.split("test"))
+    chosen = np.random.default_rng(0).permutation(len(validation))[:NEW_FACES]
+    new, model = (
+        examples([validation[index] for index in chosen]),
+        torch_align.load(arguments.model),
+    )
+    print(f"{arguments.model} on the ordinary test faces: {error(model, test):.2f}")
+
+    print_header("kind", "before", "after", "ordinary faces after", "seconds")
+    for kind in KINDS:
+        lessons, exam = painted(new, kind, seed=0), painted(test, kind, seed=1)
+        runs = {kind.__name__.replace("_", " "): [lessons]}
+        if kind is masks:
+            runs[f"masks, in {UPDATES} updates"] = [lessons[i::UPDATES] for i in range(UPDATES)]
+        for name, parts in runs.items():
+            aligner, seconds = updated(arguments.model, *parts)
+            errors = error(model, exam), error(aligner, exam), error(aligner, test)
+            print_row(name, *errors, f"{seconds:.0f}")
+
+
+if __name__ == "__main__":
+    main()
