@@ -10,17 +10,14 @@ from pathlib import Path
 from common import parser, print_header, print_row
 
 import torch_align
-from torch_align.data import FaceSet
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 SAMPLES, COPIES = (20_000, 200_000), 4
 
 
-def fit(config: str, output: Path, *options: str) -> tuple[float, float]:
-    """The seconds and the peak gigabytes of `torch-align fit`."""
-    command = [sys.executable, "-m", "torch_align", "fit", "--config", CONFIGS / config, *options]
-    command += ["--output", output, "--trainer.default_root_dir", output.parent]
-    start = time.perf_counter()
+def run(*arguments: str | Path) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of a `torch-align` command."""
+    command, start = [sys.executable, "-m", "torch_align", *arguments], time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -28,20 +25,24 @@ def fit(config: str, output: Path, *options: str) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1e6
 
 
+def fit(config: str, output: Path, *options: str) -> tuple[float, float]:
+    places = "--output", output, "--trainer.default_root_dir", output.parent
+    return run("fit", "--config", CONFIGS / config, *options, *places)
+
+
 def add_afw(root: Path, folder: Path) -> None:
-    print_header("the paper's four linear stages", "300-W NME", "seconds")
-    for name, parts in (("LFPW and HELEN", "[lfpw, helen]"), ("all three", "[lfpw, helen, afw]")):
-        path = folder / f"{name}.safetensors"
-        seconds, _ = fit("paper_lfpw.yaml", path, f"--data.root={root}", f"--data.train={parts}")
+    def report(name: str, path: Path, cost: tuple[float, float]) -> None:
         nme = torch_align.evaluate(torch_align.load(path), root)["nme"]
-        print_row(f"trained on {name}", f"{nme:.3f}", f"{seconds:.0f}")
-    aligner = torch_align.load(folder / "LFPW and HELEN.safetensors")
-    faces = FaceSet(root, train=["afw"], validation=0).split("train")
-    start = time.perf_counter()
-    aligner.update([f.path for f in faces], [f.points for f in faces], [f.box for f in faces])
-    seconds = time.perf_counter() - start
-    nme = torch_align.evaluate(aligner, root)["nme"]
-    print_row("the first, updated with AFW", f"{nme:.3f}", f"{seconds:.0f}")
+        print_row(name, f"{nme:.3f}", f"{cost[0]:.0f}", cost[1])
+
+    print_header("face68_linear's recipe", "300-W NME", "seconds", "peak GB")
+    two, three, updated = (folder / f"{name}.safetensors" for name in ("two", "three", "updated"))
+    data = f"--data.root={root}"
+    cost = fit("face68_linear.yaml", two, data, "--data.train=[lfpw, helen]")
+    report("trained on LFPW and HELEN", two, cost)
+    cost = run("update", two, root / "afw", "--set-aside=0", "--out", updated)
+    report("then updated with AFW", updated, cost)
+    report("trained on all three", three, fit("face68_linear.yaml", three, data))
 
 
 def grow(root: Path, folder: Path) -> None:
@@ -51,10 +52,10 @@ def grow(root: Path, folder: Path) -> None:
         "training": ("five_points.yaml", trained),
         "updating": ("update.yaml", updated, f"--model.model={trained}"),
     }
-    for name, run in runs.items():
+    for name, command in runs.items():
         for samples in SAMPLES:
             data = [f"--data.root={root}", f"--data.epoch_size={samples // COPIES}"]
-            seconds, memory = fit(*run, *data, f"--data.copies={COPIES}")
+            seconds, memory = fit(*command, *data, f"--data.copies={COPIES}")
             print_row(name, f"{samples:,}", f"{seconds:.0f}", memory)
 
 

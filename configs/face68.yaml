@@ -47,7 +47,7 @@ model:
                        50, 51, 52, 53, 54, 55, 56, 57, 58, 59, 61, 62, 63, 65, 66, 67]
             regressor: *fine
     phases:
-      - {epochs: 40, learning_rate: 0.004, starts: 4, shake: 0.25}
+      - {epochs: 48, learning_rate: 0.004, starts: 4, shake: 0.25}
     weight_decay: 0.08
     jitter: {shift: 0.08, scale: 0.14, roll: 14}
 data:

@@ -18,7 +18,7 @@ def device(request):
 
 @pytest.fixture(scope="session")
 def aligner():
-    return torch_align.load("face68_linear")
+    return torch_align.load("face68")
 
 
 @pytest.fixture(scope="session")

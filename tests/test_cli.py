@@ -10,8 +10,9 @@ import yaml
 from PIL import Image
 
 import torch_align
-from tests.helpers import REPOSITORY, pts_text
+from tests.helpers import REPOSITORY, pts_text, weights
 from torch_align.cli import main
+from torch_align.model_file import WEIGHTS
 
 
 def run(capsys, *arguments):
@@ -110,6 +111,24 @@ def test_fit_saves_a_model_only_once_it_is_whole(capsys, cartoons, tmp_path):
     assert nme < 2.5
     assert aligner.card.figures["test/nme"] == pytest.approx(nme, abs=0.1)
     assert aligner.card.recipe["data"]["init_args"]["root"] == cartoons.name
+
+
+def test_fit_trains_a_model_further_under_its_licence(capsys, cartoons, tmp_path):
+    start, output = WEIGHTS / "face5.safetensors", tmp_path / "mine.safetensors"
+    config = yaml.safe_load((REPOSITORY / "configs" / "face5.yaml").read_text("utf-8"))
+    config["model"]["init_args"]["phases"] = [{"epochs": 1, "stages": [0]}]
+    config["data"]["init_args"] = {"root": str(cartoons), "copies": 1}
+    del config["licence"]
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    arguments = ["fit", "--config", tmp_path / "config.yaml", "--output", output]
+    arguments += ["--trainer.default_root_dir", tmp_path, "--start"]
+    assert "holds no landmarker" in run(capsys, *arguments, WEIGHTS / "face68.safetensors")[2]
+    assert run(capsys, *arguments, start)[0] == 0
+    before, after = torch_align.load(start), torch_align.load(output)
+    pairs = zip(before.landmarker.stages, after.landmarker.stages, strict=True)
+    assert [weights(one).equal(weights(other)) for one, other in pairs][:2] == [False, True]
+    assert weights(after.landmarker).half().float().equal(weights(after.landmarker))
+    assert after.card.licence == before.card.licence
 
 
 @pytest.mark.parametrize("path", sorted(REPOSITORY.glob("configs/*.yaml")), ids=lambda p: p.stem)

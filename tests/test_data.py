@@ -4,11 +4,12 @@ import pytest
 import torch
 
 from tests.helpers import cartoon, pts_text, write_cartoons
-from torch_align import FIVE, Augmentation, Jitter, LandmarkDataModule
+from torch_align import FIVE, IBUG68, Augmentation, Jitter, LandmarkDataModule
 from torch_align.augmentation import Example
 from torch_align.data import FaceSet, LabelError
 from torch_align.data.labels import held_out
 from torch_align.data.layouts import read_pts
+from torch_align.eyelids import shut_eyes
 
 POINTS = np.array([[30, 31], [60, 32], [45, 50], [35, 70], [55, 71]], np.float32)
 COLUMNS = "lefteye_x lefteye_y righteye_x righteye_y nose_x nose_y"
@@ -198,6 +199,19 @@ def test_augmented_points_follow_their_pixels_and_swap_names_in_a_mirror(seed):
         assert np.hypot(*(moments[m] / moments["m00"] - 6 for m in ("m10", "m01"))) < 0.3
     assert points[0, 0] < points[1, 0]
     assert points[3, 0] < points[4, 0]
+
+
+def test_shut_eyes_hide_the_iris_and_move_only_the_upper_lids(photo, photo_face):
+    grey, points = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY), photo_face.points[0].numpy()
+    pixels, shut = shut_eyes(grey, points, IBUG68, np.random.default_rng(3))
+    upper, lower = [37, 38, 43, 44], [41, 40, 47, 46]
+    assert np.flatnonzero((shut != points).any(1)).tolist() == upper
+    gaps = [(each[lower, 1] - each[upper, 1]).mean() for each in (points, shut)]
+    assert 0 < gaps[1] < 0.3 * gaps[0]
+    x, y = np.rint(points[36:42].mean(0)).astype(int)
+    assert (
+        pixels[y - 2 : y + 2, x - 3 : x + 3].mean() > grey[y - 2 : y + 2, x - 3 : x + 3].mean() + 10
+    )
 
 
 def test_jitter_moves_shapes_by_its_stated_spread():

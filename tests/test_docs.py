@@ -7,7 +7,9 @@ import torch_align
 from tests.helpers import REPOSITORY
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/predict.md", "docs/training.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/predict.md", "docs/training.md", "docs/update.md"]
+)
 def test_the_python_examples_run(page, photo_path, cartoons, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(photo_path, "photo.jpg")

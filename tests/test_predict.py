@@ -12,12 +12,16 @@ from PIL import ExifTags, Image, ImageOps
 import torch_align
 from tests.helpers import REPOSITORY, eye_span_error
 from torch_align.images import Picture
+from torch_align.model_file import WEIGHTS, read_model
 
 # Model-labelled from an enlargement of the portrait: eye centres, nose tip, mouth corners.
 PORTRAIT_POINTS = torch.tensor([[223.0, 192], [303, 189], [266, 234], [232, 278], [298, 275]])
 
 
-def test_the_portrait_has_one_face_with_its_points_in_place(aligner, photo_face):
+@pytest.mark.parametrize("name", torch_align.MODEL_NAMES)
+def test_the_portrait_has_one_face_with_its_points_in_place(name, photo):
+    aligner = torch_align.load(name)
+    photo_face = aligner.predict(photo)
     assert len(photo_face) == 1
     assert photo_face.points.dtype == torch.float32
     assert not photo_face.points.requires_grad
@@ -59,11 +63,13 @@ def test_grey_bgr_and_files(aligner, photo, photo_face, photo_path, tmp_path):
     assert eye_span_error(bgr.points, photo_face.points) < 0.01
 
 
-def test_forward_gives_predicts_points_and_a_gradient(photo, photo_face, device):
-    aligner = torch_align.load("face68_linear", device=device)
+@pytest.mark.parametrize("name", torch_align.MODEL_NAMES)
+def test_forward_gives_predicts_points_and_a_gradient(name, photo, photo_face, device):
+    aligner = torch_align.load(name, device=device)
+    expected = torch_align.load(name).predict(photo).points
     images = (torch.tensor(photo, device=device).permute(2, 0, 1)[None] / 255).requires_grad_()
     points = aligner(images, photo_face.boxes.to(device))
-    assert eye_span_error(points.cpu(), photo_face.points) < 0.01
+    assert (points.cpu() - expected).norm(dim=2).mean() < 0.02
     points.sum().backward()
     assert images.grad.isfinite().all()
     assert images.grad.any()
@@ -145,6 +151,17 @@ def test_hub_and_pickle_give_the_same_model(name, photo):
     model = torch.hub.load(str(REPOSITORY), name, source="local")
     assert model.predict(photo).points.equal(expected)
     assert pickle.loads(pickle.dumps(model)).predict(photo).points.equal(expected)
+
+
+def test_the_shipped_files_are_small_and_have_cards():
+    sizes = {path.stem: path.stat().st_size / 1e6 for path in WEIGHTS.glob("*.safetensors")}
+    assert sizes.keys() == {*torch_align.MODEL_NAMES, "detector"}
+    assert sizes["face68"] < 10
+    assert sum(sizes.values()) < 60
+    for name in sizes:
+        _, card = read_model(WEIGHTS / f"{name}.safetensors")
+        assert card.description and card.recipe and card.figures
+        assert "research only" in card.licence
 
 
 def test_predicting_imports_neither_lightning_nor_a_plotting_library(photo_path):

@@ -209,7 +209,7 @@ def load(
         device: Where the model runs, and where its results are.
         detector: Replaces the file's detector, or the one that ships; see `Aligner`.
 
-    >>> faces = load("face68_linear").predict(np.zeros((120, 160, 3), np.uint8))
+    >>> faces = load("face68").predict(np.zeros((120, 160, 3), np.uint8))
     >>> faces.points.shape
     torch.Size([0, 68, 2])
     """

@@ -1,5 +1,5 @@
 """The shipped models' names, and defaults that `--help` shows, apart from slow imports."""
 
-MODEL_NAMES = ("face68_linear",)
-DEFAULT_MODEL = "face68_linear"
+MODEL_NAMES = ("face68", "face68_accurate", "face68_linear", "face5")
+DEFAULT_MODEL = "face68"
 DEFAULT_INERTIA = 1500.0

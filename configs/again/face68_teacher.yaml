@@ -3,7 +3,7 @@ start: runs/teacher.safetensors
 half: true
 model:
   init_args:
-    phases: [{epochs: 22, stages: [3], starts: 1, learning_rate: 0.0008, shake: 0.3}]
+    phases: [{epochs: 28, stages: [3], starts: 1, learning_rate: 0.0006, shake: 0.3}]
     pretrained: null
 data:
   init_args:

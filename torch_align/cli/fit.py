@@ -79,7 +79,8 @@ class FitCLI(LightningCLI):
         if settings["output"]:
             check_destination(settings["output"], "--output")
         if settings["start"]:
-            _start_from(settings["start"], self.model)
+            start = _start_from(settings["start"], self.model)
+            settings["licence"] = settings["licence"] or start.licence
         if settings["test"]:
             data.test_dataloader()
         if not data.val_dataloader():
@@ -128,16 +129,18 @@ class FitCLI(LightningCLI):
         return _without_folders(recipe)
 
 
-def _start_from(path: str, module: Any) -> None:
+def _start_from(path: str, module: Any) -> ModelCard:
     name, part = (
         ("detector", module.detector)
         if isinstance(module, DetectorFit)
         else ("landmarker", module.cascade)
     )
+    parts, card = read_model(path)
     try:
-        part.load_state_dict(read_model(path)[0][name].state_dict())
+        part.load_state_dict(parts[name].state_dict())
     except (KeyError, RuntimeError):
         raise ValueError(f"{path}: holds no {name} with the layers that the config has") from None
+    return card
 
 
 def _without_folders(value: Any) -> Any:

@@ -129,7 +129,8 @@ def _make_plan(cascade: "Cascade") -> KernelPlan | None:
     stages = [_arguments(stage) if _has_kernel(stage) else stage for stage in cascade.stages]
     parts: list[Any] = []
     for kind, alike in groupby(stages, lambda s: numba.typeof(s) if type(s) is tuple else None):
-        parts += alike if kind is None else [_run(*alike)]
+        group = list(alike)
+        parts += group if kind is None else [_run(*group)]
     reference, mean_shape = _views(cascade.reference, cascade.mean_shape)
     return KernelPlan(cascade.coverage, reference, mean_shape, parts)
 

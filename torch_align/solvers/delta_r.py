@@ -12,6 +12,10 @@ from torch_align.processes import sum_in_place
 from torch_align.solvers.ridge import NormalEquations
 from torch_align.solvers.statistics import add_to_gram, merged, summarise
 
+# A memory keeps the variance outside its rank as if it were independent. It is not, and a ΔR that
+# took it at its word would forget four times as much as with the whole Gram matrix.
+_CAUTION = 4.0
+
 
 class DeltaR(torch.optim.Optimizer):
     """Updates linear layers in closed form: `add` batches, then `step`.
@@ -105,7 +109,8 @@ class DeltaR(torch.optim.Optimizer):
         if in_layer:
             assert memory is not None
             for statistics, count in memory.counted(group["inertia"]):
-                add_to_gram(system, statistics, count)
+                held = statistics._replace(variance=_CAUTION * statistics.variance)
+                add_to_gram(system, held, count)
         elif group["remember"] and "gram" in state:
             system += state["gram"]
 

@@ -149,8 +149,6 @@ class RidgeSolver(torch.optim.Optimizer):
                 regressor.bias.copy_(bias)
                 if hasattr(regressor, "memory"):
                     # The ridge is part of what held R in place, so updates must feel it too.
-                    kept = summarise(equations.gram, TRAINED_RANK)
-                    regressor.memory["trained"] = kept._replace(
-                        variance=kept.variance + group["ridge"]
-                    )
+                    equations.gram.diagonal()[:-1] += group["ridge"] * equations.gram[-1, -1]
+                    regressor.memory["trained"] = summarise(equations.gram, TRAINED_RANK)
                     regressor.memory["updated"] = None
