@@ -44,7 +44,7 @@ def main() -> None:
     joined.card = replace(
         joined.card,
         description=joined.card.description + ADDITION,
-        recipe={"fast": joined.card.recipe, "teacher": teacher.card.recipe, "trust": trust},
+        recipe={**joined.card.recipe, "last_stage": {**teacher.card.recipe, "trust": trust}},
         figures=scores[trust] | (score("test", trust) if arguments.test else {}),
     )
     joined.save(arguments.out)

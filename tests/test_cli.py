@@ -79,7 +79,7 @@ def test_evaluate_gives_the_figures_of_known_offsets(capsys, aligner, photo, pho
     (tmp_path / "boxes.csv").write_text("\n".join(rows))
 
     def figures(*options):
-        return json.loads(run(capsys, "evaluate", "face68_linear", tmp_path, *options)[1])
+        return json.loads(run(capsys, "evaluate", "face68", tmp_path, *options)[1])
 
     expected = {"faces": 3, "missed": 0, "nme": 6, "std": 4, "auc": 1 / 3, "failure_rate": 100 / 3}
     assert {name: figures()[name] for name in expected} == pytest.approx(expected, abs=0.01)
@@ -91,7 +91,7 @@ def test_evaluate_gives_the_figures_of_known_offsets(capsys, aligner, photo, pho
     )
     assert (
         "inter-ocular, inter-pupil, box"
-        in run(capsys, "evaluate", "face68_linear", tmp_path, "--normaliser", "x")[2]
+        in run(capsys, "evaluate", "face68", tmp_path, "--normaliser", "x")[2]
     )
 
 

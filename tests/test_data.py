@@ -128,7 +128,10 @@ GOOD = {"a.jpg": None, "a.pts": pts_text(POINTS)}
         ({**GOOD, "boxes.csv": "image,x0,y0,x1,y1\na.jpg,5,5,5,9"}, "csv, line 2: .* empty"),
         ({**GOOD, "boxes.csv": "image,x0,y0,x1,y1\na.jpg,nan,5,8,9"}, "csv, line 2: .* NaN"),
         ({**GOOD, "boxes.csv": "image,x0,y0,x1,y1\na.jpg,1,5,5,8,9"}, "csv, line 2: has 6 fields"),
-        ({**GOOD, "boxes.csv": "image,x0,y0,x1,y1\na.jpg,200,5,280,90"}, r"a\.jpg: .* off the 96"),
+        (
+            {**GOOD, "boxes.csv": "image,x0,y0,x1,y1\na.jpg,200,5,280,90"},
+            r"a\.jpg: .* do not fit its box",
+        ),
         ({**GOOD, "boxes.csv": "image,x0,y0,x1,y1\nb.jpg,1,5,8,9"}, r"one box for a\.jpg"),
         ({**GOOD, "boxes.csv": "image,x,y,w,h\na.jpg,1,5,8,9"}, "must name the columns"),
         ({"training.txt": "a.jpg 1 2 3"}, "txt, line 1: has 3 numbers"),

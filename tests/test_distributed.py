@@ -1,13 +1,16 @@
 """Two CPU processes against one, with a last batch that leaves one of them without a face."""
 
+import copy
+import os
 import subprocess
 import sys
 
 import lightning
+import numpy as np
 import torch
 
-from tests.helpers import REPOSITORY, network_cascade, quiet_trainer, small_cascade
-from torch_align import ClosedFormFit, GradientFit, IncrementalFit, LandmarkDataModule
+from tests.helpers import REPOSITORY, cartoon, network_cascade, quiet_trainer, small_cascade
+from torch_align import Aligner, ClosedFormFit, GradientFit, IncrementalFit, LandmarkDataModule
 
 
 def train(root, **processes):
@@ -33,7 +36,15 @@ def main(root, folder):
     processes = {"devices": 2, "strategy": "ddp"}
     states, network, fit = train(root, **processes)
     states["adapted"] = fit(IncrementalFit(network), "testset")
-    torch.save(states, f"{folder}/{torch.distributed.get_rank()}.pt")
+    rank = torch.distributed.get_rank()
+    if rank == 0:  # It must not wait for the other process.
+        Aligner(copy.deepcopy(network)).update(*cartoon(np.random.default_rng(0)))
+    del os.environ["PL_GLOBAL_SEED"]
+    torch.manual_seed(rank)
+    data = LandmarkDataModule(root, copies=1)
+    quiet_trainer(**processes).fit(IncrementalFit(network), data)
+    states["unseeded order"] = [draw.item for draw in data.trainer.train_dataloader.sampler]
+    torch.save(states, f"{folder}/{rank}.pt")
 
 
 def test_two_processes_give_the_model_of_one(cartoons, tmp_path):
@@ -56,6 +67,7 @@ def test_two_processes_give_the_model_of_one(cartoons, tmp_path):
         torch.testing.assert_close(points[1], points[0], atol=0.01, rtol=0)
         torch.testing.assert_close(points[2], points[0], atol=0.01, rtol=0)
     torch.testing.assert_close(first["descended"], second["descended"])
+    assert first["unseeded order"] == second["unseeded order"]
 
 
 if __name__ == "__main__":

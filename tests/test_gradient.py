@@ -29,10 +29,12 @@ from torch_align.data.layouts import read_pts
 from torch_align.solvers.muon import orthogonalise
 
 
-def fit(root, phases, cascade=None, checkpoint=None, others=None, **trainer):
+def fit(root, phases, cascade=None, checkpoint=None, others=None, workers=0, **trainer):
     lightning.seed_everything(0, verbose=False)
     module = GradientFit(cascade or network_cascade(), phases)
-    data = LandmarkDataModule(root, others=others, copies=2, batch_size=16, cache_gb=0.1)
+    data = LandmarkDataModule(
+        root, others=others, copies=2, batch_size=16, cache_gb=0.1, num_workers=workers
+    )
     quiet_trainer(limit_val_batches=0, **trainer).fit(module, data, ckpt_path=checkpoint)
     return module.cascade
 
@@ -81,6 +83,11 @@ def test_a_killed_run_resumes_to_the_same_model(cartoons, tmp_path):
         fit(cartoons, 2, callbacks=[Kill(), ModelCheckpoint(tmp_path)], enable_checkpointing=True)
     resumed = fit(cartoons, 2, checkpoint=next(tmp_path.glob("*.ckpt")))
     torch.testing.assert_close(weights(resumed), weights(fit(cartoons, 2)))
+
+
+def test_persistent_workers_change_nothing(cartoons):
+    alone, helped = (fit(cartoons, 1, workers=workers, max_epochs=2) for workers in (0, 1))
+    torch.testing.assert_close(helped.state_dict(), alone.state_dict())
 
 
 def test_the_output_follows_the_main_sets_conventions(cartoons, tmp_path):

@@ -25,7 +25,7 @@ def test_the_gradient_moves_a_face_onto_its_target(images, photo_face, device):
 
 
 def test_it_is_the_mean_distance_of_the_labelled_points_in_box_sizes(aligner, images):
-    loss, box = LandmarkLoss(aligner).train(), [160, 150, 360, 350]
+    loss, box = LandmarkLoss(aligner).train().bfloat16(), [160, 150, 360, 350]
     target = aligner.predict(images[0], box).points + torch.tensor([3, 4])
     target[:, :17] = torch.nan
     with torch.autocast("cpu", torch.bfloat16):

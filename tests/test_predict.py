@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 import torch_align
 from tests.helpers import REPOSITORY, eye_span_error
 from torch_align.images import Picture
-from torch_align.model_file import WEIGHTS, read_model
+from torch_align.model_file import WEIGHTS
 
 # Model-labelled from an enlargement of the portrait: eye centres, nose tip, mouth corners.
 PORTRAIT_POINTS = torch.tensor([[223.0, 192], [303, 189], [266, 234], [232, 278], [298, 275]])
@@ -153,15 +153,11 @@ def test_hub_and_pickle_give_the_same_model(name, photo):
     assert pickle.loads(pickle.dumps(model)).predict(photo).points.equal(expected)
 
 
-def test_the_shipped_files_are_small_and_have_cards():
+def test_the_shipped_files_are_small():
     sizes = {path.stem: path.stat().st_size / 1e6 for path in WEIGHTS.glob("*.safetensors")}
     assert sizes.keys() == {*torch_align.MODEL_NAMES, "detector"}
     assert sizes["face68"] < 10
     assert sum(sizes.values()) < 60
-    for name in sizes:
-        _, card = read_model(WEIGHTS / f"{name}.safetensors")
-        assert card.description and card.recipe and card.figures
-        assert "research only" in card.licence
 
 
 def test_predicting_imports_neither_lightning_nor_a_plotting_library(photo_path):

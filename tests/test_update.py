@@ -7,6 +7,7 @@ import pytest
 import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torchvision.ops import box_iou
 
 import torch_align
 from tests.helpers import (
@@ -19,8 +20,18 @@ from tests.helpers import (
     small_cascade,
     weights,
 )
-from torch_align import FIVE, IBUG68, Aligner, ClosedFormFit, GradientFit, LandmarkDataModule, Phase
+from torch_align import (
+    FIVE,
+    IBUG68,
+    Aligner,
+    ClosedFormFit,
+    GradientFit,
+    IncrementalFit,
+    LandmarkDataModule,
+    Phase,
+)
 from torch_align.cli import main
+from torch_align.data.layouts import read_pts
 from torch_align.solvers import DeltaR
 
 
@@ -131,6 +142,50 @@ def test_an_interrupted_update_changes_neither_the_model_nor_its_file(
     torch.testing.assert_close(aligner.state_dict(), torch_align.load(path).state_dict())
     assert main(["update", mine, str(negatives), "--out", mine]) == 130
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [path.read_bytes()]
+
+
+def test_a_failed_lightning_update_puts_the_model_back(path, negatives):
+    class Fail(lightning.Callback):
+        def on_train_epoch_end(self, trainer, module):
+            raise MemoryError
+
+    cascade, data = torch_align.load(path).landmarker, LandmarkDataModule(negatives, copies=1)
+    with pytest.raises(MemoryError):
+        quiet_trainer(callbacks=[Fail()]).fit(IncrementalFit(cascade), data)
+    images, points, boxes = next(iter(data.train_dataloader()))[:3]
+    loader = torch.utils.data.DataLoader([(images, points * torch.nan, boxes)], batch_size=None)
+    with pytest.raises(ValueError, match="fewer than two"):
+        quiet_trainer().fit(IncrementalFit(cascade), loader)
+    torch.testing.assert_close(cascade.state_dict(), torch_align.load(path).landmarker.state_dict())
+
+
+def test_labels_that_miss_their_boxes_are_refused_by_both_commands(path, tmp_path, capsys):
+    (image,), (points,) = faces(1, seed=1)
+    Image.fromarray(image).save(tmp_path / "a.png")
+    (tmp_path / "a.pts").write_text(pts_text(points / 96))
+    (tmp_path / "boxes.csv").write_text("image,x0,y0,x1,y1\na.png,20,20,70,70")
+    out, config = tmp_path / "mine.safetensors", REPOSITORY / "configs" / "update.yaml"
+    fit = ["fit", "--config", config, "--model.model", path, "--data.root", tmp_path]
+    fit += ["--trainer.default_root_dir", tmp_path, "--output", out]
+    for command in (["update", path, tmp_path, "--out", out], fit):
+        assert (main([*map(str, command)]), out.exists()) == (1, False)
+        assert "a.png: its points" in capsys.readouterr().err
+
+
+def test_a_few_labelled_points_imply_the_whole_faces_box(aligner, photo_face):
+    labels = torch.full_like(photo_face.points, torch.nan)
+    labels[:, [30, 36, 45]] = photo_face.points[:, [30, 36, 45]]
+    assert box_iou(aligner.landmarker.boxes_for(labels), photo_face.boxes) > 0.6
+
+
+def test_a_callers_modes_and_numbers_do_not_matter(path, negatives, tmp_path):
+    plain, frozen = torch_align.load(path), torch_align.load(path).requires_grad_(False)
+    points = [read_pts(negatives / "face0.pts")] * 2
+    plain.update([negatives / "face0.png"] * 2, points, inertia=50)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        frozen.update([Image.open(negatives / "face0.png")] * 2, points, inertia=np.int64(50))
+    frozen.save(tmp_path / "mine.safetensors")
+    torch.testing.assert_close(weights(frozen), weights(plain))
 
 
 def test_a_model_without_a_memory_is_not_left_to_forget():

@@ -46,3 +46,12 @@ def check_box(box: Sequence[float], width: float, height: float, name: str) -> N
     else:
         return
     raise ValueError(f"{name} ({x0:g}, {y0:g}, {x1:g}, {y1:g}) {cause}")
+
+
+def check_labels_fit(points: Array, box: Array) -> None:
+    """Refuse (L, 2) labels that are far outside their box, or a speck in it."""
+    corners, size = np.array((np.nanmin(points, 0), np.nanmax(points, 0))), max(box[2:] - box[:2])
+    reach = np.abs(corners - (box[:2] + box[2:]) / 2).max()
+    if reach > 1.25 * size or max(corners[1] - corners[0]) < 0.05 * size:
+        where = ", ".join(f"{value:g}" for value in corners.flat)
+        raise ValueError(f"its points, within ({where}), do not fit its box")

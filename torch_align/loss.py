@@ -2,6 +2,7 @@
 
 import copy
 import os
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +33,15 @@ class LandmarkLoss(nn.Module):
     def train(self, mode: bool = True) -> "LandmarkLoss":
         self.training = mode
         return self
+
+    def _apply(self, fn: Any, recurse: bool = True) -> "LandmarkLoss":
+        """Follow the surrounding model to another device, but not down to 16 bits."""
+
+        def convert(tensor: Tensor) -> Tensor:
+            moved = fn(tensor)
+            return moved if moved.element_size() >= 4 else tensor.to(moved.device)
+
+        return super()._apply(convert, recurse)
 
     def forward(self, images: Images, target: Tensor, boxes: BoxesLike) -> Tensor:
         """A scalar.

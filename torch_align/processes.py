@@ -1,18 +1,30 @@
 """Combining what the processes of a distributed run have seen. Alone, these change nothing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from torch import Tensor, distributed
 
 Item = TypeVar("Item")
 
+_alone = ContextVar("alone", default=False)
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """For work that is this process's own, even inside a distributed run."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
 
 def process_count() -> int:
-    return (
-        distributed.get_world_size()
-        if distributed.is_available() and distributed.is_initialized()
-        else 1
-    )
+    together = not _alone.get() and distributed.is_available() and distributed.is_initialized()
+    return distributed.get_world_size() if together else 1
 
 
 def sum_in_place(*tensors: Tensor) -> None:

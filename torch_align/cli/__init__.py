@@ -76,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SHARE",
         help="the share of the faces that is scored and not learned from (default: %(default)s)",
     )
-    add("--lr", type=float, default=1.0, help="the share of each change applied (default: 1)")
+    add("--lr", type=float, default=1.0, help="the learning rate, under 2 (default: 1)")
     add("--passes", type=int, default=1, help="times through the stages (default: 1)")
     add(
         "--inertia",

@@ -79,6 +79,10 @@ class FitCLI(LightningCLI):
         if settings["output"]:
             check_destination(settings["output"], "--output")
         if settings["start"]:
+            if getattr(self.model, "pretrained", None):
+                raise ValueError(
+                    "`pretrained` would overwrite the weights of --start: set it to null"
+                )
             start = _start_from(settings["start"], self.model)
             settings["licence"] = settings["licence"] or start.licence
         if settings["test"]:
@@ -106,6 +110,8 @@ class FitCLI(LightningCLI):
         )
         if isinstance(module, IncrementalFit) and module.loaded:
             card = module.loaded.card.updated(card.recipe)
+            card.description = settings["description"] or card.description
+            card.licence = settings["licence"] or card.licence
             parts, figures = module.loaded.parts(), card.updates[-1].setdefault("figures", {})
         if settings["half"]:
             for parameter in module.parameters():
@@ -138,7 +144,7 @@ def _start_from(path: str, module: Any) -> ModelCard:
     parts, card = read_model(path)
     try:
         part.load_state_dict(parts[name].state_dict())
-    except (KeyError, RuntimeError):
+    except (KeyError, RuntimeError, ValueError):
         raise ValueError(f"{path}: holds no {name} with the layers that the config has") from None
     return card
 

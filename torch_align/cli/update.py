@@ -24,6 +24,7 @@ def run(options: argparse.Namespace) -> int:
         scheme=labels_scheme(aligner),
         detector=aligner.detector,
     )
+    data.fit_boxes_to(aligner.landmarker)  # type: ignore[arg-type]
     faces, aside = data.required("train"), data.split("validation")
     report: dict[str, object] = {"learned_from": len(faces), "set_aside": len(aside)}
     if aside:
@@ -37,8 +38,7 @@ def run(options: argparse.Namespace) -> int:
         print("torch-align: too few faces to set any aside, so none are scored", file=sys.stderr)
 
     paths, points = [face.path for face in faces], [face.points for face in faces]
-    # From points alone, `update` makes better boxes than their extent, which may be partial.
-    boxes = None if data.boxes == "points" else [face.box for face in faces]
+    boxes = [face.box for face in faces]
     rule = {"lr": options.lr, "passes": options.passes, "remember": not options.forget}
     aligner.update(paths, points, boxes, scheme=data.scheme, inertia=options.inertia, **rule)
     aligner.save(options.out)

@@ -16,6 +16,7 @@ from torch_align.data.tables import LabelError, read_columns
 from torch_align.detection_metrics import MATCHING_IOU
 from torch_align.detectors import Detector
 from torch_align.images import Array, Picture
+from torch_align.models import Cascade
 from torch_align.models.detector import DEFAULT_MIN_FACE
 from torch_align.schemes import Scheme
 
@@ -67,11 +68,17 @@ def boxes_from_file(faces: Sequence[LabelledFace], root: Path, path: Path) -> li
     return [replace(face, box=table[face.name][0]) for face in faces]
 
 
-def boxes_from_points(faces: Sequence[LabelledFace], scheme: Scheme) -> list[LabelledFace]:
+def boxes_from_points(
+    faces: Sequence[LabelledFace], scheme: Scheme, cascade: Cascade | None = None
+) -> list[LabelledFace]:
     if not faces:
         return []
-    boxes = scheme.boxes(torch.from_numpy(np.stack([face.points for face in faces]))).numpy()
-    return [replace(face, box=box) for face, box in zip(faces, boxes, strict=True)]
+    points = torch.from_numpy(np.stack([face.points for face in faces]))
+    if cascade is None:
+        boxes = scheme.boxes(points)
+    else:
+        boxes = cascade.boxes_for(cascade.scheme.adopt(points, scheme))
+    return [replace(face, box=box) for face, box in zip(faces, boxes.numpy(), strict=True)]
 
 
 def best_match(detections: Tensor, box: Array) -> int | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from torch_align.boxes import check_labels_fit
 from torch_align.data.boxes import (
     boxes_from_detector,
     boxes_from_file,
@@ -18,6 +19,7 @@ from torch_align.data.labels import LabelledFace, Split, held_out, is_under
 from torch_align.data.layouts import read_faces
 from torch_align.data.tables import LabelError
 from torch_align.detectors import DetectorLike, as_detector
+from torch_align.models import Cascade
 from torch_align.schemes import Scheme, get_scheme
 
 
@@ -48,6 +50,7 @@ class FaceSet:
         )
         self.validation, self.detector = validation, detector
         self._scheme = None if scheme is None else get_scheme(scheme)
+        self._cascade: Cascade | None = None
         self._splits: dict[Split, list[LabelledFace]] = {}
 
     @cached_property
@@ -92,6 +95,10 @@ class FaceSet:
     def scheme(self) -> Scheme:
         return self._contents[0]
 
+    def fit_boxes_to(self, cascade: Cascade) -> None:
+        """Take boxes from points as a trained model would: the extent of a few is no face's."""
+        self._cascade, self._splits = cascade, {} if self.boxes == "points" else self._splits
+
     def split(self, split: Split) -> list[LabelledFace]:
         """The faces of one part, with their boxes."""
         if split not in self._splits:
@@ -104,7 +111,13 @@ class FaceSet:
             for face in faces:
                 if np.isfinite(face.points).all(1).sum() < 2:
                     raise LabelError(f"{face.path}: has fewer than two labelled points")
-            self._splits[split] = self._with_boxes(faces)
+            faces = self._with_boxes(faces)
+            for face in faces if split == "train" else ():
+                try:
+                    check_labels_fit(face.points, face.box)  # type: ignore[arg-type]
+                except ValueError as error:
+                    raise LabelError(f"{face.path}: {error}") from None
+            self._splits[split] = faces
         return self._splits[split]
 
     def required(self, split: Split) -> list[LabelledFace]:
@@ -115,7 +128,7 @@ class FaceSet:
 
     def _with_boxes(self, faces: list[LabelledFace]) -> list[LabelledFace]:
         if self.boxes == "points":
-            return boxes_from_points(faces, self.scheme)
+            return boxes_from_points(faces, self.scheme, self._cascade)
         if self.boxes == "detector":
             return boxes_from_detector(faces, self.scheme, as_detector(self.detector))
         path = self.root / self.boxes

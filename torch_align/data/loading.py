@@ -40,6 +40,8 @@ class EpochSampler(DistributedSampler[Draw]):
     def __init__(self, parts: Sequence[tuple[range, int]], data: LightningDataModule) -> None:
         super().__init__([], num_replicas=1, rank=0)  # type: ignore[arg-type]
         self.parts, self.data, self.seed = parts, data, current_seed()
+        if data.trainer:  # Unseeded processes would each shuffle in their own way.
+            self.seed = data.trainer.strategy.broadcast(self.seed)
         self._passes = 0
 
     def __len__(self) -> int:

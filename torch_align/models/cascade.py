@@ -94,6 +94,17 @@ class Cascade(nn.Module):
         """The mean shape in each of (B, 4) boxes, whatever their aspect."""
         return place_in_boxes(self.mean_shape, boxes)
 
+    def boxes_for(self, labels: Tensor) -> Tensor:
+        """The boxes that put the start on (N, L, 2) labels, however many of those are NaN.
+
+        The labels may go on to the scheme's groups.
+        """
+        start = self.mean_shape.to(labels)
+        groups = [start[members].mean(0, keepdim=True) for members in self.scheme.groups.values()]
+        place = fit_similarity(torch.cat((start, *groups))[: labels.shape[1]], labels)
+        half = place.axis.norm(dim=1, keepdim=True) / 2
+        return torch.cat((place.shift - half, place.shift + half), 1)
+
     def pyramid(self, images: Images, boxes: BoxesLike) -> Pyramid:
         """The pixels that the stages read, on this module's device."""
         if self.reference.element_size() < 4:

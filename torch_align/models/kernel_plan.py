@@ -79,7 +79,7 @@ class _Snapshot:
         self.settings += [(vars(m), "window") for m in modules if type(m) is HOG]
         self.settings += [(vars(m), "training") for m in modules if getattr(m, "dropout", 0)]
         # The coverage depends on its values.
-        self.start = cascade.mean_shape.numpy(force=True)
+        self.start = cascade.mean_shape.float().numpy(force=True)
         self.state = self.read()
 
     def read(self) -> tuple[Any, ...]:

@@ -59,6 +59,10 @@ class DeltaR(torch.optim.Optimizer):
         super().__init__(params, defaults)
         self._pending: dict[nn.Module, NormalEquations] = {}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._pending = {}
+
     @torch.no_grad()
     def add(
         self, layer: Any, inputs: Tensor, targets: Tensor, weights: Tensor | None = None

@@ -1,6 +1,7 @@
 """Updating a cascade from a caller's pictures and points."""
 
 import copy
+import os
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -8,14 +9,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from torch_align.augmentation import Augmentation, Example, cut_out
 from torch_align.batch import Batch
-from torch_align.boxes import BoxesLike, box_array, check_box
-from torch_align.geometry import extent, fit_similarity
+from torch_align.boxes import BoxesLike, box_array, check_box, check_labels_fit
 from torch_align.images import Channels, ImageLike, Picture
 from torch_align.models import Cascade
+from torch_align.processes import alone
 from torch_align.schemes import SCHEMES, Scheme
 from torch_align.solvers.update import Updater, UpdateRule
 from torch_align.threads import map_threads
@@ -41,12 +43,13 @@ def learn_faces(
     augmentation: Augmentation | None,
 ) -> None:
     """`Aligner.update`. The cascade changes only once everything has gone well."""
-    learner = copy.deepcopy(cascade).float().eval()
-    updater, optimiser = Updater(learner, rule), rule.optimiser(learner)
     labels = _labels(points, len(images), cascade.scheme, scheme)
-    corners = _boxes(learner, labels) if boxes is None else box_array(boxes)
+    corners = cascade.boxes_for(labels).numpy() if boxes is None else box_array(boxes)
     if len(corners) != len(images):
         raise ValueError(f"got {len(images)} images but {len(corners)} boxes: pass one box a face")
+    for image in images:
+        if isinstance(image, Image.Image):
+            image.load()  # Threads must not race to decode a photo of several faces.
     copies = min(max(_PICTURES // len(images), _FEWEST_COPIES), _MOST_COPIES)
     copies = copies if augmentation else 1
     own = cascade.scheme if labels.shape[1] == len(cascade.scheme) else cascade.scheme.with_groups
@@ -68,11 +71,15 @@ def learn_faces(
             yield Batch.of(varied, cascade.scheme, weights=[1 / copies] * len(seeds), seeds=seeds)
 
     kept = list(batches(0)) if len(images) * copies <= _MOST_KEPT else None
-    for turn, index in enumerate(updater.stages):
-        for batch in kept or batches(turn):
-            updater.add(index, batch, optimiser, seed=turn)
-        updater.adapt(index, optimiser)
-        optimiser.step()
+    device = cascade.reference.device.type
+    with alone(), torch.inference_mode(False), torch.autocast(device, enabled=False):
+        learner = copy.deepcopy(cascade).float().eval()
+        updater, optimiser = Updater(learner, rule), rule.optimiser(learner)
+        for turn, index in enumerate(updater.stages):
+            for batch in kept or batches(turn):
+                updater.add(index, batch, optimiser, seed=turn)
+            updater.adapt(index, optimiser)
+            optimiser.step()
     _take_over(cascade, learner.state_dict())
 
 
@@ -120,25 +127,12 @@ def _refuse(index: int, row: Any, choices: list[Scheme]) -> list[Scheme]:
     )
 
 
-def _boxes(cascade: Cascade, labels: Tensor) -> Any:
-    """The boxes that put the cascade's start on the labels, however few of them there are."""
-    start = cascade.mean_shape.cpu()
-    groups = [start[members].mean(0, keepdim=True) for members in cascade.scheme.groups.values()]
-    place = fit_similarity(torch.cat((start, *groups))[: labels.shape[1]], labels)
-    half = place.axis.norm(dim=1, keepdim=True) / 2
-    return torch.cat((place.shift - half, place.shift + half), 1).numpy()
-
-
 def _cut_out(image: ImageLike, channels: Channels, points: Any, box: Any, index: int) -> Example:
+    name = image if isinstance(image, str | os.PathLike) else f"face {index}"
     try:
         picture = Picture.of(image, channels)
-        left, top, right, bottom = around = extent(torch.from_numpy(points)).tolist()
-        spread, size = max(right - left, bottom - top), max(box[2:] - box[:2])
         check_box(box.tolist(), picture.width, picture.height, "its box")
-        reach = np.abs(np.reshape(around, (2, 2)) - (box[:2] + box[2:]) / 2).max()
-        if reach > 1.25 * size or spread < 0.05 * size:
-            where = ", ".join(f"{value:g}" for value in around)
-            raise ValueError(f"its points, within ({where}), do not fit its box")
+        check_labels_fit(points, box)
         return cut_out(picture, points, box, UPDATE_AUGMENTATION.sizes[1])
     except (ValueError, TypeError) as error:
-        raise type(error)(f"face {index}: {error}") from None
+        raise type(error)(f"{name}: {error}") from None

@@ -34,6 +34,7 @@ def rehearse(
         drawn = [(statistics.sample(size, generator), count) for statistics, count in memories]
         return [Samples(x, before(x), x.new_full((size,), count / size)) for x, count in drawn]
 
+    network.requires_grad_()
     early = [p for name, p in network.named_parameters() if not name.startswith("output")]
     groups = [
         {"params": early, "gain": 1},

@@ -24,7 +24,9 @@ def summarise(gram: Tensor, rank: int) -> Statistics:
         vectors = space @ vectors
     else:
         values, vectors = torch.linalg.eigh(covariance)
-    factor = (vectors * values.clamp_min(0).sqrt()).T[-rank:].contiguous()
+    # A few faces vary in few directions.
+    varying = values > torch.finfo(values.dtype).eps * 100 * values[-1].abs()
+    factor = (vectors * values.clamp_min(0).sqrt()).T[varying][-rank:].contiguous()
     if rank < len(mean):  # It is an approximation anyway, and 16 bits halve the model's file.
         factor = factor.half().to(mean)
     variance = (covariance.diagonal() - factor.square().sum(0)).clamp_min(0)

@@ -1,7 +1,8 @@
 """Teaching a trained cascade new faces, stage by stage."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
+import numpy as np
 import torch
 
 from torch_align.augmentation import Jitter
@@ -27,7 +28,7 @@ class UpdateRule:
     """How new faces change a model.
 
     Attributes:
-        lr: The share of each change that is applied.
+        lr: The share of ΔR that is applied. It also scales a network's gradient steps.
         passes: How often the stages are gone through. The faces count once in all.
         remember: False is the paper's rule, which changes R alone, to fit the new faces whatever
             it forgets.
@@ -47,6 +48,10 @@ class UpdateRule:
     jitter: Jitter = Jitter(shift=0.06, scale=0.1, roll=8.0)  # noqa: RUF009 (it is frozen)
 
     def __post_init__(self) -> None:
+        # NumPy's numbers would not go into the model's card.
+        for field in fields(self):
+            if isinstance(value := getattr(self, field.name), np.generic | torch.Tensor):
+                object.__setattr__(self, field.name, value.item())
         if self.passes < 1 or self.starts < 1:
             raise ValueError(f"passes ({self.passes}) and starts ({self.starts}) must be 1 or more")
 
@@ -90,7 +95,9 @@ class Updater:
         elif not rule.remember:
             optimiser.add(regressor.output, regressor.embed(samples.features), *samples[1:])
         else:
-            self._waiting += gather(samples)
+            shares = gather([column.cpu() for column in samples])
+            device = cascade.reference.device
+            self._waiting += [Samples(*(c.to(device) for c in share)) for share in shares]
             if sum(len(part.weights) for part in self._waiting) >= _MOST_SAMPLES:
                 self.adapt(index, optimiser)
         return samples

@@ -113,7 +113,9 @@ class GradientFit(LandmarkFit):
                             module, CellConvolution | Hidden
                         )
                     groups.append(group)
-        return MuonAdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
+        # A fused optimiser is trusted to skip float16's overflows itself, and Muon's part does not.
+        fused = self.trainer.precision != "16-mixed"
+        return MuonAdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=fused)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         phase, learning = self._schedule(batch_idx)
@@ -125,19 +127,14 @@ class GradientFit(LandmarkFit):
         total: Any = losses[max(losses)] if phase.end_to_end else sum(losses.values())
         if self.trainer.world_size > 1:  # DDP wants a gradient for every parameter.
             total = total + 0 * sum(parameter.sum() for parameter in self.parameters())
+        if self.is_last_batch(batch_idx):
+            self.finish_epoch()
         return total
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self.is_last_batch(batch_idx):
-            self.finish_epoch()
-            if self.finished:
-                self._remember()
-
-    def _remember(self) -> None:
-        """Give each HOG stage the statistics that later updates need."""
-        batches = map(self.checked, self.trainer.train_dataloader or ())
-        with self.full_precision():
-            remember(self.cascade.eval(), batches, self.jitter)
+        if self.finished:
+            with self.full_precision():
+                remember(self.cascade.eval(), self.training_batches(), self.jitter)
 
     def _schedule(self, batch_idx: int) -> tuple[Phase, list[int]]:
         """Set the learning rates and modes for this step. Returns the phase and its stages."""

@@ -1,20 +1,40 @@
 """Updating a trained cascade under Lightning, one stage an epoch."""
 
+import copy
 from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
 
 from torch_align.aligner import Aligner, load
 from torch_align.batch import Batch
+from torch_align.data import LandmarkDataModule
 from torch_align.models import Cascade
 from torch_align.schemes import SCHEMES
 from torch_align.solvers.update import Updater, UpdateRule
 from torch_align.training.landmark_fit import LandmarkFit
 
 
+class _UndoOnError(Callback):
+    _before: dict[str, Any] | None = None
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._before = copy.deepcopy(module.state_dict())
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._before = None
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, _: BaseException) -> None:
+        if self._before is not None:
+            module.load_state_dict(self._before)
+
+
 class IncrementalFit(LandmarkFit):
     """Teaches a trained model new faces, as `Aligner.update` does, from a loader.
 
     An epoch updates one stage, on the shapes that the updated stages before it give. Training
-    stops after the last stage of the last pass. Memory does not grow with the data.
+    stops after the last stage of the last pass. Memory does not grow with the data. An error or
+    an interruption puts the model back as it was.
 
     Args:
         model: A cascade, which is updated in place, or the name or file of a model to load.
@@ -47,6 +67,11 @@ class IncrementalFit(LandmarkFit):
     def setup(self, stage: str) -> None:
         # Only to spare users Lightning's warning about a loaded model's mode.
         self.cascade.train(stage == "fit")
+        if isinstance(data := self.trainer.datamodule, LandmarkDataModule):  # type: ignore[attr-defined]
+            data.faces.fit_boxes_to(self.cascade)
+
+    def configure_callbacks(self) -> Callback:
+        return _UndoOnError()
 
     def checked(self, fields: Any) -> Batch:
         """Labels in another scheme, such as five points, count for the points that they share."""
@@ -59,17 +84,20 @@ class IncrementalFit(LandmarkFit):
         return super().checked(batch)
 
     def configure_optimizers(self) -> Any:
+        self.updater = Updater(self.cascade, self.updater.rule)  # Drops a failed run's samples.
         return self.updater.rule.optimiser(self.cascade)
 
     def training_step(self, batch: Any, batch_idx: int) -> None:
         index = self.updater.stages[int(self.epochs_done)]
         optimiser: Any = self.optimizers()
         self.cascade.eval()
+        batch = self.checked(batch)
+        labels = batch.targets(torch.zeros_like(batch.points), self.cascade.scheme)
+        if labels.isinf().any() or (labels.isfinite().all(2).sum(1) < 2).any():
+            raise ValueError("a face has an infinite point, or fewer than two that are not NaN")
         with self.full_precision():
             seed = self.step_seed(batch_idx)
-            self.log_samples(
-                self.updater.add(index, self.checked(batch), optimiser.optimizer, seed)
-            )
+            self.log_samples(self.updater.add(index, batch, optimiser.optimizer, seed))
             if self.is_last_batch(batch_idx):
                 self.updater.adapt(index, optimiser.optimizer)
                 optimiser.step()

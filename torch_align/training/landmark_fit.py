@@ -1,5 +1,6 @@
 """What every way of training a cascade shares: its reference face, validation and reports."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ from lightning import LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from torch_align.augmentation import Jitter
 from torch_align.batch import Batch
@@ -64,6 +66,13 @@ class LandmarkFit(LightningModule):
             )
         return batch
 
+    def training_batches(self) -> Iterator[Batch]:
+        """A pass over the training data that leaves the Trainer's own where it is."""
+        loader = copy.copy(self.trainer.train_dataloader)
+        if isinstance(loader, DataLoader):
+            loader._iterator = None  # With persistent workers, there is one for all passes.
+        return map(self.checked, loader or ())
+
     def step_seed(self, batch_idx: int) -> int:
         """Depends on the run's seed and this step alone, so that a resumed run draws the same."""
         return hash((current_seed(), int(self.epochs_done), batch_idx))
@@ -88,7 +97,7 @@ class LandmarkFit(LightningModule):
         if self.cascade.reference.any():
             return
         parts = []
-        for batch in map(self.checked, self.trainer.train_dataloader or ()):
+        for batch in self.training_batches():
             own = slice(None) if batch.sources is None else batch.sources == 0
             parts += gather((batch.points[own], batch.boxes[own]))
             if sum(len(points) for points, _ in parts) >= _FACES_FOR_REFERENCE:
