@@ -37,10 +37,14 @@ $(MODELS): %: runs/%.safetensors
 runs/%.safetensors: configs/%.yaml | $(VENV)/.installed-training
 	$(FIT) --config $< --output $@ --test true
 
-runs/face68.safetensors: runs/mtfl68
+runs/cascade.safetensors: configs/face68.yaml runs/mtfl68
+	$(FIT) --config $< --output $@
 
-runs/face68_accurate.safetensors: runs/face68.safetensors runs/teacher_again.safetensors
-	$(BIN)/python scripts/join_models.py $^ data/300w --out $@ --test
+runs/face68.safetensors: runs/cascade.safetensors
+	$(BIN)/python scripts/assemble_models.py $< data/300w --out $@
+
+runs/face68_accurate.safetensors: runs/cascade.safetensors runs/teacher_again.safetensors
+	$(BIN)/python scripts/assemble_models.py $< data/300w --teacher $(word 2,$^) --out $@
 
 runs/teacher.safetensors: configs/face68_teacher.yaml | $(VENV)/.installed-training
 	$(BIN)/hf download timm/resnet18.tv_in1k model.safetensors --local-dir runs/resnet18

@@ -20,9 +20,13 @@ def parser(description: str | None, model: bool = True) -> argparse.ArgumentPars
     return options
 
 
-def set_up(description: str | None) -> tuple[argparse.Namespace, torch_align.Aligner, Any, Any]:
+def set_up(
+    description: str | None, *flags: str
+) -> tuple[argparse.Namespace, torch_align.Aligner, Any, Any]:
     """The arguments, our model, and dlib's shape predictor and face detector."""
     options = parser(description)
+    for flag in flags:
+        options.add_argument(flag, action="store_true")
     options.add_argument("--detector", help="a detector's file, in place of the one that ships")
     options.add_argument(
         "--dlib-model",

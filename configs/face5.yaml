@@ -13,18 +13,17 @@ model:
       class_path: torch_align.Cascade
       init_args:
         scheme: five
-        margin: 0.2
+        margin: 0.15
         # Five points span under half of a face, and windows are measured against them.
         stages:
-          - features: {window: 640, cells: 4, samples: 14}
+          - features: {window: 600, cells: 4, samples: 14}
             regressor: &network
               class_path: torch_align.Network
               init_args: {convolutions: [24], hidden: [96]}
-          - {features: {window: 480, cells: 4, samples: 14}, regressor: *network}
-          - {features: {window: 330, cells: 4, samples: 14}, regressor: *network}
-          - {features: {window: 200, cells: 4, samples: 14}, regressor: *network}
+          - {features: {window: 400, cells: 3, samples: 12}, regressor: *network}
+          - {features: {window: 260, cells: 3, samples: 12}, regressor: *network}
     phases:
-      - {epochs: 14, learning_rate: 0.005, starts: 4, shake: 0.25}
+      - {epochs: 16, learning_rate: 0.005, starts: 4, shake: 0.25}
     weight_decay: 0.08
     # Shifts are in sizes of the five points.
     jitter: {shift: 0.15, scale: 0.12, roll: 12}

@@ -3,7 +3,7 @@
 Each face gets the mean of several fits. It is kept only if that agrees with its five true points.
 The result is a folder in the 300-W layout. Test faces are never read.
 
-    python scripts/label_faces.py runs/face68_teacher.safetensors data/mtfl --out runs/mtfl68
+    python scripts/label_faces.py runs/teacher.safetensors data/mtfl --out runs/mtfl68
 """
 
 import argparse

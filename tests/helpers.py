@@ -8,7 +8,7 @@ import lightning
 import numpy as np
 import torch
 
-from torch_align import HOG, Cascade, Linear, Network, Stage
+from torch_align import HOG, Cascade, Forest, Linear, Network, Pixels, Scheme, Stage, TreeCascade
 
 REPOSITORY = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("TORCH_ALIGN_DATA", REPOSITORY.parent / "shared" / "data"))
@@ -70,6 +70,24 @@ def smooth_image(channels, height, width):
 
 def network_cascade():
     return Cascade("five", [Stage(HOG(window), Network([12], [48])) for window in (400, 200)])
+
+
+def tree_cascade(scheme="five", narrow=True):
+    return TreeCascade(scheme, [Stage(Pixels(200), Forest(43, 3, narrow)) for _ in range(4)], 9)
+
+
+def random_trees(seed, points=5, narrow=True):
+    torch.manual_seed(seed)
+    names = [str(index) for index in range(points)]
+    cascade = tree_cascade("five" if points == 5 else Scheme("some", names), bool(narrow))
+    cascade.set_shapes(torch.rand(1, points, 2), torch.tensor([[0, 0, 1, 1]]))
+    for stage in cascade.stages:
+        stage.features.place(1.4 * torch.rand(200, 2) - 0.2, cascade.reference)
+        stage.regressor.pairs.random_(200)
+        stage.regressor.thresholds.normal_(0, 30)
+        stage.regressor.leaves.random_(-127, 128)
+        stage.regressor.unit.fill_(2**-14)
+    return cascade
 
 
 def weights(module):

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from torch_align.augmentation import Augmentation
 from torch_align.boxes import FOREHEAD, BoxesLike, box_array, check_box
 from torch_align.detectors import DetectorLike, as_detector, load_detector
+from torch_align.dlib_file import read_dlib
 from torch_align.faces import Faces
 from torch_align.images import Channels, ImageLike, Picture
 from torch_align.model_file import WEIGHTS, ModelCard, ModelFileError, read_model, write_model
-from torch_align.models import Cascade
+from torch_align.models import Cascade, TreeCascade
 from torch_align.models.cascade import Images
 from torch_align.models.detector import DEFAULT_MIN_FACE, Detections, FaceDetector
 from torch_align.names import DEFAULT_MODEL, MODEL_NAMES
@@ -109,6 +110,8 @@ class Aligner(nn.Module):
         if boxes is None:
             found = self.detect(picture, min_face=min_face, max_faces=max_faces)
             array, scores = found.boxes.numpy(), found.scores.numpy()
+            if isinstance(self.landmarker, TreeCascade):
+                array = self.landmarker.from_detections(picture, array)
         else:
             array = box_array(boxes)
             scores = np.ones(len(array), np.float32)
@@ -205,7 +208,7 @@ def load(
     """Open a shipped model by name, or a model file. Nothing is downloaded.
 
     Args:
-        model: One of `MODEL_NAMES`, or a path.
+        model: One of `MODEL_NAMES`, or the path of our model file or of dlib's .dat file.
         device: Where the model runs, and where its results are.
         detector: Replaces the file's detector, or the one that ships; see `Aligner`.
 
@@ -217,6 +220,9 @@ def load(
     if not path.is_file():
         names = ", ".join(MODEL_NAMES)
         raise FileNotFoundError(f"{model}: is neither a model file nor a shipped model ({names})")
+    if ".dat" in (suffix.lower() for suffix in path.suffixes) and path.suffix != ".safetensors":
+        card = ModelCard(f"dlib's shape predictor {path.name}", "That of the original file.")
+        return Aligner(read_dlib(path), detector, card).to(device).eval()
     parts, card = read_model(path)
     if not isinstance(parts.get("landmarker"), Cascade):
         raise ModelFileError(f"{path}: holds no landmark model; a detector goes in `detector=`")

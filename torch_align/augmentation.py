@@ -28,14 +28,24 @@ class Example(NamedTuple):
     box: Array
 
 
-def cut_out(picture: Picture, points: Array, box: Array, largest: float) -> Example:
-    """The surroundings of a face, in grey, shrunk if its box is over `largest` pixels."""
+def cut_out(
+    picture: Picture, points: Array, box: Array, largest: float, mean_grey: bool = False
+) -> Example:
+    """The surroundings of a face, in grey, shrunk if its box is over `largest` pixels.
+
+    The grey is luma, or the channels' mean that trees read.
+    """
     size = math.sqrt((box[2] - box[0]) * (box[3] - box[1]))
     # On the pyramid's grid of blocks, so that a face scores the same as in its whole picture.
     left, top = (max(0, math.floor((value - size) / 64) * 64) for value in box[:2])
     right = min(picture.width, math.ceil(box[2] + size))
     bottom = min(picture.height, math.ceil(box[3] + size))
-    pixels = cv2.cvtColor(picture.rgb((left, top, right, bottom)), cv2.COLOR_RGB2GRAY)
+    pixels = picture.rgb((left, top, right, bottom))
+    # Less a third, rounding is dlib's rounding down.
+    weights = np.array([[1 / 3, 1 / 3, 1 / 3, -1 / 3]])
+    pixels = (
+        cv2.transform(pixels, weights) if mean_grey else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    )
     corner = np.array([left, top], np.float32)
     face = Example(pixels, points - corner, box - np.tile(corner, 2))
     scale = max(largest / size, 1 / min(pixels.shape))

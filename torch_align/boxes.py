@@ -52,6 +52,7 @@ def check_labels_fit(points: Array, box: Array) -> None:
     """Refuse (L, 2) labels that are far outside their box, or a speck in it."""
     corners, size = np.array((np.nanmin(points, 0), np.nanmax(points, 0))), max(box[2:] - box[:2])
     reach = np.abs(corners - (box[:2] + box[2:]) / 2).max()
-    if reach > 1.25 * size or max(corners[1] - corners[0]) < 0.05 * size:
+    is_speck = np.isfinite(points).all(1).sum() > 2 and max(corners[1] - corners[0]) < 0.05 * size
+    if reach > 1.25 * size or is_speck:
         where = ", ".join(f"{value:g}" for value in corners.flat)
         raise ValueError(f"its points, within ({where}), do not fit its box")

@@ -119,25 +119,33 @@ class Picture:
         return pixels
 
     def around(self, region: Region) -> tuple[Array, Region]:
-        """Pixels as `region` gives them that contain the region, and where it lies in them."""
+        """Read-only pixels, as `region` gives them, that hold the region; and where it lies."""
         source = self._source
         if (
             isinstance(source, np.ndarray)
             and source.dtype == np.uint8
             and source.flags.c_contiguous
         ):
-            return source, region
-        pixels = self.region(*region)
-        return pixels, (0, 0, pixels.shape[1], pixels.shape[0])
+            pixels = source.view()
+        else:
+            pixels = self.region(*region).view()
+            region = 0, 0, pixels.shape[1], pixels.shape[0]
+        pixels.setflags(write=False)  # One compilation of a kernel serves read-only arrays too.
+        return pixels, region
 
     def rgb(self, region: Region | None = None) -> Array:
         """(H, W, 3) uint8 RGB pixels. They may share the caller's memory."""
         pixels = self.region(*(region or (0, 0, self.width, self.height)))
         if pixels.dtype != np.uint8:
-            pixels = cv2.convertScaleAbs(np.maximum(pixels, 0), alpha=255 / self.white)
-        if pixels.ndim == 2 or pixels.shape[2] == 1:
+            pixels = self.as_bytes(pixels)
+        if pixels.shape[2] == 1:
             return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if self.bgr else pixels
+
+    def as_bytes(self, pixels: Array) -> Array:
+        """The float pixels of a `region`, as uint8."""
+        scaled = cv2.convertScaleAbs(np.maximum(pixels, 0), alpha=255 / self.white)
+        return scaled.reshape(pixels.shape)
 
     def _check_range(self, pixels: Array) -> None:
         low, high = float(pixels.min()), float(pixels.max())
@@ -150,6 +158,22 @@ class Picture:
                 f"the image's values must run from 0 to {self.white:g} for black to white, but "
                 f"run from {low:g} to {high:g}; rescale it, or pass uint8"
             )
+
+
+def stored_to_upright(path: Path) -> Array:
+    """The (2, 3) map from a file's pixels as stored to its upright frame, from its header alone."""
+    try:
+        with path.open("rb") as file, Image.open(file) as image:
+            orientation, size = image.getexif().get(ExifTags.Base.Orientation, 1), image.size
+            if image.format == "TIFF":  # Pillow gives these their upright size.
+                size = size[::-1] if orientation in (5, 6, 7, 8) else size
+    except Exception:  # Whoever reads the pixels will say what is wrong.
+        return np.eye(2, 3)
+    turn = np.eye(2, 3)
+    for axis, flipped in enumerate(((2, 3, 7, 8), (3, 4, 6, 7))):
+        if orientation in flipped:
+            turn[axis, axis], turn[axis, 2] = -1, size[axis] - 1
+    return turn[::-1] if orientation in (5, 6, 7, 8) else turn
 
 
 def _upright(image: Image.Image) -> Image.Image:

@@ -37,8 +37,8 @@ class Scheme:
     box_from_spread: list[float] | None = None
 
     def __post_init__(self) -> None:
-        if len(self) < 2 or len(set(self.names)) != len(self):
-            raise ValueError(f"scheme {self.name!r} needs two or more points, each named once")
+        if not len(self) or len(set(self.names)) != len(self):
+            raise ValueError(f"scheme {self.name!r} needs points, each named once")
         for run in (*self.groups.values(), *self.outlines):
             if not all(0 <= index < len(self) for index in run):
                 raise ValueError(f"scheme {self.name!r} has {len(self)} points, but uses {run}")
@@ -184,3 +184,16 @@ def get_scheme(scheme: Scheme | str) -> Scheme:
     if scheme not in SCHEMES:
         raise ValueError(f"unknown scheme {scheme!r}; the built-in ones are {', '.join(SCHEMES)}")
     return SCHEMES[scheme]
+
+
+def guess_scheme(mean_shape: NDArray[Any]) -> Scheme:
+    """For points known only by number: the built-in scheme that their (L, 2) mean fits, if any.
+
+    The count alone would not do: dlib's five points are eye corners and the base of the nose.
+    """
+    for scheme in SCHEMES.values():
+        if len(scheme) == len(mean_shape):
+            left = [i for i, name in enumerate(scheme.names) if "left" in name.split("_")]
+            if (mean_shape[left, 0] < mean_shape[scheme.mirror][left, 0]).all():
+                return scheme
+    return Scheme(f"numbered{len(mean_shape)}", [str(index) for index in range(len(mean_shape))])

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from torch_align.names import DEFAULT_INERTIA, DEFAULT_MODEL, MODEL_NAMES
 
-_MODEL_HELP = f"a model file, or one of: {', '.join(MODEL_NAMES)}"
-_DATA_HELP = "a folder in the 300-W, MTFL, CelebA or CFP layout"
+_MODEL_HELP = f"a model file, dlib's .dat file, or one of: {', '.join(MODEL_NAMES)}"
+_DATA_HELP = "a folder in the 300-W, MTFL, CelebA or CFP layout, or an imglab XML file"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FOLDER",
         help="write overlays here (default: %(const)s)",
     )
-    add("--output", type=Path, metavar="FILE", help="write the JSON to this .json file")
+    add("--output", type=Path, metavar="FILE", help="write a .json file, or imglab's .xml")
     add(
         "--box",
         nargs=4,
@@ -68,7 +68,14 @@ def _parser() -> argparse.ArgumentParser:
     add = update.add_argument
     add("model", help=_MODEL_HELP)
     add("data", type=Path, help=_DATA_HELP)
-    add("--out", type=Path, required=True, metavar="FILE", help="the new .safetensors file")
+    add(
+        "--out",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="the new .safetensors file",
+    )
     add(
         "--set-aside",
         type=float,
@@ -108,6 +115,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NME",
         help="a face over this fails (default: 8, or 10 for inter-pupil)",
     )
+
+    export = commands.add_parser("export", help="write a model for another library")
+    add = export.add_argument
+    add("model", help=_MODEL_HELP)
+    add("--format", choices=("dlib",), required=True, help="dlib takes tree models")
+    add("--out", "--output", type=Path, required=True, metavar="FILE", help="the new file")
 
     for command in (update, evaluate):
         command.add_argument(

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from tqdm import tqdm
@@ -15,7 +16,8 @@ from tqdm import tqdm
 from torch_align.aligner import Aligner, check_limits, load
 from torch_align.drawing import draw
 from torch_align.files import find_files, write_atomically
-from torch_align.images import IMAGE_SUFFIXES, Picture
+from torch_align.images import IMAGE_SUFFIXES, Array, Picture
+from torch_align.imglab import imglab_text
 
 _OVERLAY_SUFFIX = ".landmarks.jpg"
 
@@ -31,8 +33,11 @@ def load_aligner(options: argparse.Namespace) -> Aligner:
 
 def run(options: argparse.Namespace) -> int:
     check_limits(options.min_face, options.max_faces)
-    if options.output and options.output.suffix.lower() != ".json":
-        raise ValueError(f"--output must be a .json file, not {options.output}")
+    suffix = options.output.suffix.lower() if options.output else ".json"
+    if suffix not in (".json", ".xml"):
+        raise ValueError(f"--output must be a .json or an .xml file, not {options.output}")
+    if suffix == ".xml" and options.output.exists():
+        raise FileExistsError(f"{options.output}: may hold corrected labels; remove it first")
     if options.draw and (options.draw.is_file() or options.draw.suffix.lower() in IMAGE_SUFFIXES):
         raise ValueError(f"--draw takes a folder, not {options.draw}; name the pictures before it")
     aligner = load_aligner(options)
@@ -41,11 +46,16 @@ def run(options: argparse.Namespace) -> int:
 
     for path in tqdm(pictures, unit="picture", leave=False, disable=len(pictures) < 2 or None):
         try:
+            if suffix == ".xml" and not str(path).isprintable():
+                raise ValueError("XML cannot hold the characters of its name")
             records.append(_predict(aligner, path, overlays.get(path), options))
         except (OSError, ValueError) as error:
             records.append(_failure(path, error))
 
-    text = "[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n"
+    if suffix == ".xml":
+        text = imglab_text(options.output.parent, (_arrays(r) for r in records if "faces" in r))
+    else:
+        text = "[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n"
     failed = sum("error" in record for record in records)
     if not options.output:
         sys.stdout.write(text)
@@ -54,6 +64,11 @@ def run(options: argparse.Namespace) -> int:
     if failed and len(records) > 1:
         print(f"torch-align: {failed} of {len(records)} inputs failed", file=sys.stderr)
     return 1 if failed else 0
+
+
+def _arrays(record: dict[str, Any]) -> tuple[Path, Array, Array]:
+    boxes, points = (np.array([face[key] for face in record["faces"]]) for key in ("box", "points"))
+    return Path(record["image"]), boxes, points
 
 
 def _failure(path: Path, error: Exception | str) -> dict[str, Any]:

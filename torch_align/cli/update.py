@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +13,16 @@ from torch_align.data.faceset import FaceSet
 from torch_align.evaluation import face_errors, labels_scheme
 from torch_align.model_file import check_destination
 from torch_align.schemes import BOX_NORMALISER
+from torch_align.solvers.update import Updater, UpdateRule
 
 
 def run(options: argparse.Namespace) -> int:
     check_destination(options.out, "--out")
     aligner = load_aligner(options)
+    rule = {"lr": options.lr, "passes": options.passes, "inertia": options.inertia}
+    rule["remember"] = not options.forget
+    cascade: Any = aligner.landmarker
+    Updater(cascade, UpdateRule(**rule))  # Refuses bad settings before any face is read.
     data = FaceSet(
         options.data,
         options.boxes,
@@ -24,7 +30,7 @@ def run(options: argparse.Namespace) -> int:
         scheme=labels_scheme(aligner),
         detector=aligner.detector,
     )
-    data.fit_boxes_to(aligner.landmarker)  # type: ignore[arg-type]
+    data.fit_boxes_to(cascade)
     faces, aside = data.required("train"), data.split("validation")
     report: dict[str, object] = {"learned_from": len(faces), "set_aside": len(aside)}
     if aside:
@@ -39,8 +45,7 @@ def run(options: argparse.Namespace) -> int:
 
     paths, points = [face.path for face in faces], [face.points for face in faces]
     boxes = [face.box for face in faces]
-    rule = {"lr": options.lr, "passes": options.passes, "remember": not options.forget}
-    aligner.update(paths, points, boxes, scheme=data.scheme, inertia=options.inertia, **rule)
+    aligner.update(paths, points, boxes, scheme=data.scheme, **rule)
     aligner.save(options.out)
 
     if aside:

@@ -44,7 +44,7 @@ class FaceSet:
         if not 0 <= validation < 1:
             raise ValueError(f"validation is a share from 0 to under 1, not {validation}")
         self.root = Path(root).expanduser()
-        self.boxes = boxes or find_box_file(self.root) or "points"
+        self._boxes = boxes
         self.train, self.test, self.exclude, self.only = (
             [parts] if isinstance(parts, str) else parts for parts in (train, test, exclude, only)
         )
@@ -95,6 +95,13 @@ class FaceSet:
     def scheme(self) -> Scheme:
         return self._contents[0]
 
+    @cached_property
+    def boxes(self) -> str:
+        """Where the boxes come from: "labels", "points", "detector" or a CSV file."""
+        if not self._boxes and any(face.box is not None for face in self._contents[1][:1]):
+            return "labels"
+        return self._boxes or find_box_file(self.root) or "points"
+
     def fit_boxes_to(self, cascade: Cascade) -> None:
         """Take boxes from points as a trained model would: the extent of a few is no face's."""
         self._cascade, self._splits = cascade, {} if self.boxes == "points" else self._splits
@@ -127,6 +134,8 @@ class FaceSet:
         return self.split(split)
 
     def _with_boxes(self, faces: list[LabelledFace]) -> list[LabelledFace]:
+        if self.boxes == "labels" and all(face.box is not None for face in faces):
+            return faces
         if self.boxes == "points":
             return boxes_from_points(faces, self.scheme, self._cascade)
         if self.boxes == "detector":

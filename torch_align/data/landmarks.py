@@ -56,11 +56,12 @@ class LandmarkDataset(RandomDataset[list[Item]]):
         augmentation: Augmentation | None = None,
         copies: int = 1,
         cache_bytes: float = 0,
+        mean_grey: bool = False,
     ) -> None:
         self.faces, self.scheme = faces, scheme
         self.augmentation, self.copies = augmentation, copies
         self._cache: dict[tuple[int, str, bytes], Example] = {}
-        self._room = cache_bytes
+        self._room, self.mean_grey = cache_bytes, mean_grey
 
     def __len__(self) -> int:
         return len(self.faces)
@@ -90,7 +91,7 @@ class LandmarkDataset(RandomDataset[list[Item]]):
             return self._cache[key]
         picture, box = self.faces[index].load()
         largest = self.augmentation.sizes[1] if self.augmentation else _LARGEST_PLAIN_FACE
-        face = cut_out(picture, self.faces[index].points, box, largest)
+        face = cut_out(picture, self.faces[index].points, box, largest, self.mean_grey)
         if self._room > 0:
             self._cache[key] = face
             self._room -= face.pixels.nbytes
@@ -109,12 +110,12 @@ def _repeat_rare(faces: list[LabelledFace], most: int) -> list[LabelledFace]:
 
 
 class LandmarkDataModule(LightningDataModule):
-    """Landmark data in the 300-W (.pts), MTFL, CelebA or CFP layout, streamed from disk.
+    """Landmark data in the 300-W (.pts), MTFL, CelebA, CFP or dlib layout, streamed from disk.
 
     Args:
-        root: The data set's folder.
+        root: The data set's folder, or an imglab XML file.
         boxes: "points", "detector", or a CSV file's path, which may be relative to `root`. By
-            default `root`'s boxes.csv if it has one, or else "points".
+            default the XML's own, or `root`'s boxes.csv if it has one, or else "points".
         train: Train on these folders or files under `root`, not on the layout's training part.
         test: Test on these, not on the layout's test part.
         exclude: Folders or files to leave out.
@@ -131,6 +132,9 @@ class LandmarkDataModule(LightningDataModule):
         num_workers: Loader processes. With none, loading uses PyTorch's count of threads.
         cache_gb: Decoded training faces that each loader keeps in memory.
     """
+
+    # `ForestFit` sets it, since trees see colours as dlib does.
+    mean_grey = False
 
     def __init__(
         self,
@@ -196,7 +200,7 @@ class LandmarkDataModule(LightningDataModule):
             parts.append((range(len(faces), len(faces) + len(found)), max(1, round(size * share))))
             faces += [replace(face, source=source) for face in found] if source else found
         dataset = LandmarkDataset(
-            faces, self.scheme, self.augmentation, self.copies, self.cache_gb * 1e9
+            faces, self.scheme, self.augmentation, self.copies, self.cache_gb * 1e9, self.mean_grey
         )
         dataset.share_batches(self.trainer)
         return DataLoader(
@@ -215,7 +219,7 @@ class LandmarkDataModule(LightningDataModule):
         return self._plain_loader("test")
 
     def _plain_loader(self, split: Split) -> DataLoader[Any]:
-        dataset = LandmarkDataset(self.faces.required(split), self.scheme)
+        dataset = LandmarkDataset(self.faces.required(split), self.scheme, mean_grey=self.mean_grey)
         # Every process scores every face: shares would be padded with repeats.
         sampler: Any = DistributedSampler(dataset, num_replicas=1, rank=0, shuffle=False)
         size, workers = min(self.batch_size, 64), self.num_workers

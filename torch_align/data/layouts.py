@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from torch_align.data.dlib_layout import label_files, read_dlib_layout
 from torch_align.data.labels import LabelledFace, Split, picture_name
 from torch_align.data.tables import (
     LabelError,
@@ -40,8 +41,10 @@ _CFP_LAST_TRAINING_PERSON = 400
 
 def read_faces(root: Path, scheme: Scheme | None = None) -> tuple[Scheme, list[LabelledFace]]:
     """Every face under `root`, in whichever layout it has, and the scheme of their points."""
+    if root.is_file() and root.suffix.lower() == ".xml":
+        return read_dlib_layout(root, scheme)
     if not root.is_dir():
-        raise FileNotFoundError(f"{root}: no such folder")
+        raise FileNotFoundError(f"{root}: no such folder or XML file")
     if faces := _read_mtfl(root) or _read_celeba(root):
         found = FIVE
     elif faces := _read_cfp(root):
@@ -94,8 +97,10 @@ def _read_pts_folder(root: Path, scheme: Scheme | None) -> tuple[Scheme, list[La
         is_test = TEST_FOLDERS.intersection(part.lower() for part in name.parts[:-1])
         split: Split = "test" if is_test else "train"
         labelled[label] = LabelledFace(root, name.as_posix(), read_pts(label), split)
+    if not labelled and label_files(root):
+        return read_dlib_layout(root, scheme)
     if not labelled:
-        layouts = ".pts files beside their pictures, MTFL's training.txt, or CelebA's landmark list"
+        layouts = ".pts files beside their pictures, imglab's XML, or MTFL's or CelebA's lists"
         raise LabelError(f"{root}: no labels found; expected {layouts}")
 
     if scheme is None:

@@ -6,6 +6,8 @@ from torch_align.models.features import HOG
 from torch_align.models.network import CellConvolution, Network
 from torch_align.models.regressors import Linear
 from torch_align.models.stage import Stage
+from torch_align.models.tree_cascade import TreeCascade
+from torch_align.models.trees import Forest, Pixels
 from torch_align.models.voting import Crop, VotingResNet
 
 __all__ = [
@@ -14,8 +16,11 @@ __all__ = [
     "CellConvolution",
     "Crop",
     "FaceDetector",
+    "Forest",
     "Linear",
     "Network",
+    "Pixels",
     "Stage",
+    "TreeCascade",
     "VotingResNet",
 ]

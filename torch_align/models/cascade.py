@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch_align.boxes import BoxesLike, box_array
 from torch_align.geometry import box_size, fit_similarity, place_in_boxes, procrustes_mean
 from torch_align.images import Array, Picture
-from torch_align.models.kernel_plan import KernelPlan, PlanCache
+from torch_align.models.kernel_plan import KernelPlan, PlanCache, make_plan
 from torch_align.models.stage import Stage
-from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces, kernels
+from torch_align.models.trees import Pixels
+from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces
 from torch_align.schemes import Scheme, get_scheme
 from torch_align.threads import map_threads
 
@@ -47,6 +48,7 @@ class Cascade(nn.Module):
 
     reference: Tensor
     mean_shape: Tensor
+    of_trees = False
 
     def __init__(
         self,
@@ -60,7 +62,11 @@ class Cascade(nn.Module):
             raise ValueError("a cascade needs at least one stage")
         if not (1 <= reference_size <= 1e5 and 0 <= margin <= 100):
             raise ValueError(f"bad reference_size ({reference_size}) or margin ({margin})")
+        if any(isinstance(stage.features, Pixels) != self.of_trees for stage in stages):
+            raise TypeError("stages over Pixels, and no others, go in a TreeCascade")
         self.scheme = get_scheme(scheme)
+        if len(self.scheme) < 2 and not self.of_trees:
+            raise ValueError("a cascade needs two or more points to fit the FPT to")
         self.reference_size, self.margin = float(reference_size), float(margin)
         for stage in stages:
             stage.build(len(self.scheme), self.reference_size)
@@ -79,9 +85,7 @@ class Cascade(nn.Module):
     def set_shapes(self, points: Tensor, boxes: Tensor) -> None:
         """Make the reference face and the start from (N, L, 2) points and their (N, 4) boxes."""
         points = points.to(self.reference)
-        unseen = points.isnan().any(-1).all(0).nonzero().flatten().tolist()
-        if unseen:
-            raise ValueError(f"point {self.scheme.names[unseen[0]]!r} is labelled on no face")
+        self._check_all_labelled(points)
         self.reference.copy_(procrustes_mean(points, self.reference_size))
         boxes = boxes.to(points).unsqueeze(1)
         in_box = (points - (boxes[..., :2] + boxes[..., 2:]) / 2) / box_size(boxes).unsqueeze(2)
@@ -89,6 +93,10 @@ class Cascade(nn.Module):
         self.mean_shape.copy_(
             self.reference * placed.axis.norm(dim=1).mean() + placed.shift.mean(0)
         )
+
+    def _check_all_labelled(self, points: Tensor) -> None:
+        if unseen := points.isnan().any(-1).all(0).nonzero().flatten().tolist():
+            raise ValueError(f"point {self.scheme.names[unseen[0]]!r} is labelled on no face")
 
     def start(self, boxes: Tensor) -> Tensor:
         """The mean shape in each of (B, 4) boxes, whatever their aspect."""
@@ -117,7 +125,9 @@ class Cascade(nn.Module):
         """The start, and the shape after each of the first `stages` stages."""
         pyramid.check_shapes(start, len(self.scheme))
         stages = len(self.stages) if stages is None else stages
-        if plan := self._plans.get(self, pyramid.pixels, start):
+        if plan := self._plans.get(
+            self, start, *(part for part in pyramid[:1] if torch.is_tensor(part))
+        ):
             arrays = plan.refine(pyramid, start.contiguous().numpy(force=True), stages)
             return [torch.from_numpy(array) for array in arrays]
         shapes = [start]
@@ -153,27 +163,31 @@ class Cascade(nn.Module):
             moves_boxes = isinstance(boxes, Tensor) and boxes.requires_grad
             if not moves_boxes and (plan := self._plans.get(self, *tensors)):
                 return self._run_kernels(plan, images, box_array(boxes))
-        pyramid = self.pyramid(images, boxes)
+        shapes = self._every_stage(self.pyramid(images, boxes), boxes, start)
+        return torch.stack(shapes) if every_stage else shapes[-1]
+
+    def _every_stage(
+        self, pyramid: Pyramid, boxes: BoxesLike, start: Tensor | None
+    ) -> list[Tensor]:
         if start is None:
             given = boxes if isinstance(boxes, Tensor) else torch.from_numpy(box_array(boxes))
             start = self.start(given.reshape(-1, 4).to(self.reference))
-        shapes = self.refine(pyramid, start.to(self.reference))
-        return torch.stack(shapes) if every_stage else shapes[-1]
+        return self.refine(pyramid, start.to(self.reference))
+
+    def make_plan(self) -> KernelPlan | None:
+        """The weights as the kernels take them."""
+        return make_plan(self)
 
     def _run_kernels(
         self, plan: KernelPlan, images: list[Tensor | Picture], boxes: Array
     ) -> Tensor:
-        corners = boxes.tolist()
-        check_faces(images, corners)
+        check_faces(images, boxes.tolist())
 
         def run(first: int) -> Array:
-            chunk = slice(first, first + _CHUNK)
-            pyramid = build_pyramid(images[chunk], corners[chunk], plan.coverage)
-            start = kernels.place(plan.mean_shape, boxes[chunk])
-            return plan.refine(pyramid, start)[-1]
+            return plan.fit(images[first : first + _CHUNK], boxes[first : first + _CHUNK])
 
         if len(images) <= _CHUNK:
-            return torch.from_numpy(run(0))
+            return torch.from_numpy(plan.fit(images, boxes))
         return torch.from_numpy(np.concatenate(map_threads(run, range(0, len(images), _CHUNK))))
 
     def config(self) -> dict[str, Any]:

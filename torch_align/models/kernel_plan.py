@@ -15,29 +15,49 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from torch_align.images import Array
+from torch_align.geometry import place_in_boxes
+from torch_align.images import Array, Picture
 from torch_align.models import network
 from torch_align.models.features import HOG
 from torch_align.models.memory import Memory
 from torch_align.models.network import CellConvolution, Hidden, Network
 from torch_align.models.regressors import Linear
 from torch_align.models.stage import Stage
-from torch_align.ops import Coverage, Pyramid, kernels
+from torch_align.models.trees import Forest, Pixels
+from torch_align.ops import Coverage, Pyramid, build_pyramid, kernels
 from torch_align.ops.backend import kernels_apply
+from torch_align.ops.pyramid import as_picture, kernel_source
 
 if TYPE_CHECKING:
     from torch_align.models.cascade import Cascade
 
-_KERNEL_PARTS = {Stage, HOG, Linear, Network, CellConvolution, Hidden, nn.ModuleList}
+_KERNEL_PARTS = {
+    Stage,
+    HOG,
+    Linear,
+    Network,
+    CellConvolution,
+    Hidden,
+    Pixels,
+    Forest,
+    nn.ModuleList,
+}
 # Lists of layers are padded to this length, so that one compilation serves most networks.
 _LAYERS = 2
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """Stages in a row that one call of the kernel goes through."""
 
     stages: Any
     length: int
+
+    @classmethod
+    def of(cls, first: Any, *others: Any) -> "Run":
+        stages = kernels.stage_list(first)
+        for stage in others:
+            kernels.append_stage(stages, stage)
+        return cls(stages, 1 + len(others))
 
 
 class KernelPlan(NamedTuple):
@@ -46,7 +66,24 @@ class KernelPlan(NamedTuple):
     coverage: Coverage
     reference: Array
     mean_shape: Array
-    parts: list[_Run | Stage]
+    parts: list[Run | Stage]
+
+    def fit(self, images: list[Tensor | Picture], boxes: Array) -> Array:
+        """The (B, L, 2) points from (B, 4) boxes."""
+        run, cover = self.parts[0], self.coverage
+        if len(self.parts) > 1 or not isinstance(run, Run):
+            pyramid = build_pyramid(images, boxes.tolist(), cover)
+            return self.refine(pyramid, place_in_boxes(self.mean_shape, boxes))[-1]
+        points = np.empty((len(images), *self.mean_shape.shape), np.float32)
+        levels, shapes = np.empty((cover.depth, 6), np.int64), (self.mean_shape, self.reference)
+        for index, picture in enumerate(map(as_picture, images)):
+            box = boxes[index]
+            region, length = kernels.lay_out(
+                box, picture.width, picture.height, cover[:2], 0, levels
+            )
+            source = kernel_source(picture, region)
+            kernels.fit_face(source, levels, length, box, shapes, run.stages, points[index])
+        return points
 
     def refine(self, pyramid: Pyramid, start: Array, stages: int = sys.maxsize) -> list[Array]:
         """As `Cascade.refine`."""
@@ -54,7 +91,7 @@ class KernelPlan(NamedTuple):
         for part in self.parts:
             if len(shapes) > stages:
                 break
-            if isinstance(part, _Run):
+            if isinstance(part, Run):
                 run = part.stages, min(part.length, stages + 1 - len(shapes))
                 shapes.extend(kernels.run_stages(pixels, levels, shapes[-1], self.reference, *run))
             else:
@@ -71,6 +108,7 @@ class _Snapshot:
         # nn.Module's own dictionaries: its attribute look-up is twenty times slower.
         tables = [cascade._buffers, *(m._parameters for m in modules if m._parameters)]
         tables += [m._buffers for m in modules if type(m) is Linear and m.basis.numel()]
+        tables += [m._buffers for m in modules if type(m) in (Pixels, Forest)]
         self.tensors = [table.values() for table in tables]
         self.parts = [m._modules.values() for m in (cascade, *modules) if m._modules]
         # A new hook moves PyTorch's count of handles, so only those present need watching.
@@ -115,34 +153,31 @@ class PlanCache:
         except RuntimeError:  # torch.func's tensors have no memory.
             return None
         if not is_current:
-            plan = _make_plan(cascade)
+            plan = cascade.make_plan() if _weights_suit_kernels(cascade) else None
             self._entry = snapshot, plan
         return plan
 
 
-def _make_plan(cascade: "Cascade") -> KernelPlan | None:
+def _weights_suit_kernels(cascade: "Cascade") -> bool:
     with torch.no_grad():
         if not kernels_apply(cascade.reference, cascade.mean_shape, *cascade.parameters()):
-            return None
+            return False
     if not cascade.reference.shape == cascade.mean_shape.shape == (len(cascade.scheme), 2):
         raise ValueError(f"the reference face and the start must have {len(cascade.scheme)} points")
-    stages = [_arguments(stage) if _has_kernel(stage) else stage for stage in cascade.stages]
+    return True
+
+
+def make_plan(cascade: "Cascade") -> KernelPlan:
+    stages = [_arguments(stage) if has_kernel(stage) else stage for stage in cascade.stages]
     parts: list[Any] = []
     for kind, alike in groupby(stages, lambda s: numba.typeof(s) if type(s) is tuple else None):
         group = list(alike)
-        parts += group if kind is None else [_run(*group)]
-    reference, mean_shape = _views(cascade.reference, cascade.mean_shape)
+        parts += group if kind is None else [Run.of(*group)]
+    reference, mean_shape = views(cascade.reference, cascade.mean_shape)
     return KernelPlan(cascade.coverage, reference, mean_shape, parts)
 
 
-def _run(first: Any, *others: Any) -> _Run:
-    stages = kernels.stage_list(first)
-    for stage in others:
-        kernels.append_stage(stages, stage)
-    return _Run(stages, 1 + len(others))
-
-
-def _has_kernel(stage: Stage) -> bool:
+def has_kernel(stage: Stage) -> bool:
     """Not if a subclass, a hook or dropout may change the result."""
     for module in stage.modules():
         known = type(module) in _KERNEL_PARTS or isinstance(module, Memory)
@@ -158,8 +193,8 @@ def _arguments(stage: Stage) -> tuple[Any, ...]:
         layers, output = stage.regressor, stage.regressor.output
         shift = -network.TEXTURE_MEAN / network.TEXTURE_SPREAD
         scaling = (layers.texture_gain, shift, 1 / network.OFFSET_SPREAD)
-        convolutions = [(*_views(c.weight, c.bias), c.cells, c.side) for c in layers.convolutions]
-        hidden = [_views(layer.weight, layer.bias) for layer in layers.hidden]
+        convolutions = [(*views(c.weight, c.bias), c.cells, c.side) for c in layers.convolutions]
+        hidden = [views(layer.weight, layer.bias) for layer in layers.hidden]
     none = [np.zeros((0,) * axes, np.float32) for axes in (1, 2, 3)]
     convolutions += [(none[2], none[1], 0, 0)] * (_LAYERS - len(convolutions))
     hidden += [(none[1], none[0])] * (_LAYERS - len(hidden))
@@ -167,9 +202,10 @@ def _arguments(stage: Stage) -> tuple[Any, ...]:
     return (
         stage.features.kernel_arguments(),
         embedding,
-        _views(output.weight, output.basis, output.bias),
+        views(output.weight, output.basis, output.bias),
     )
 
 
-def _views(*tensors: Tensor) -> tuple[Any, ...]:
+def views(*tensors: Tensor) -> tuple[Any, ...]:
+    """Arrays that share the tensors' memory."""
     return tuple(tensor.numpy(force=True) for tensor in tensors)

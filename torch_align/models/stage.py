@@ -8,6 +8,7 @@ from torch_align.geometry import fit_similarity
 from torch_align.models.features import HOG
 from torch_align.models.network import Network
 from torch_align.models.regressors import Linear
+from torch_align.models.trees import Forest, Pixels
 from torch_align.models.voting import Crop, VotingResNet
 from torch_align.ops import Pyramid
 
@@ -15,7 +16,9 @@ from torch_align.ops import Pyramid
 class Stage(nn.Module):
     """Features, and the regressor that turns them into a move of the shape."""
 
-    def __init__(self, features: HOG | Crop, regressor: Linear | Network | VotingResNet) -> None:
+    def __init__(
+        self, features: HOG | Crop | Pixels, regressor: Linear | Network | VotingResNet | Forest
+    ) -> None:
         super().__init__()
         self.features: Any = features
         self.regressor: Any = regressor
@@ -24,6 +27,8 @@ class Stage(nn.Module):
         """Join a cascade."""
         if hasattr(self.regressor, "sizes") or hasattr(self.features, "length"):
             raise ValueError("a part of this stage is already in a cascade: give it new ones")
+        if isinstance(self.features, Pixels) and not isinstance(self.regressor, Forest):
+            raise TypeError(f"Pixels are read by a Forest, not a {type(self.regressor).__name__}")
         self.features.build(landmarks, reference_size)
         self.regressor.join(self.features)
         self.regressor.sizes = self._sizes()
@@ -34,12 +39,14 @@ class Stage(nn.Module):
             raise ValueError("a regressor's weights no longer have the sizes that its stage needs")
 
     def _sizes(self) -> list[Any]:
-        weights = [v.shape for k, v in self.regressor.state_dict().items() if "memory" not in k]
+        weights = [v.shape for k, v in self.state_dict().items() if "memory" not in k]
         return [self.features.length, *weights]
 
     def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:
         """(B, L, 2) shapes to better ones, given the (L, 2) reference face."""
         step = self.regressor(self.features(pyramid, shapes, reference)).unflatten(1, (-1, 2))
+        if isinstance(self.features, Pixels):  # dlib's trees step in the frame of the box.
+            return shapes + step
         return shapes + fit_similarity(shapes, reference).inverse().turn(step)
 
     @staticmethod

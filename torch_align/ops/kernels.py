@@ -6,6 +6,7 @@ Inner loops run over flat slices from index 0, which is the form that LLVM vecto
 """
 
 import contextlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,12 +25,17 @@ f32: Any = np.float32
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], fastmath: Any = _FAST_MATH) -> Callable[..., Any]:
     """Compile on first use. Releasing the GIL survives threads and forks; `parallel` may not."""
-    compiled = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, fastmath=fastmath, error_model="numpy")(function)
     with contextlib.suppress(RuntimeError):  # A read-only install may have nowhere to cache.
         compiled.enable_caching()
     return compiled
+
+
+def exact_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel whose arithmetic is done just as it is written."""
+    return kernel(function, fastmath=False)
 
 
 @kernel
@@ -87,18 +93,34 @@ def _halve(upper: Array, lower: Array, out: Array) -> None:
         out[-1] = f32(0.5) * (upper[-1] + lower[-1])
 
 
+@exact_kernel
+def lay_out(box: Array, width: int, height: int, cover: Any, first: int, levels: Array) -> Any:
+    """Write a face's (K, 6) levels, from offset `first`. Return its region and the next offset."""
+    (margin, finest), x0, y0, x1, y1 = cover, box[0], box[1], box[2], box[3]
+    size = math.sqrt((x1 - x0) * (y1 - y0))
+    factor = 1 << max(0, round(math.log2(size * finest)))
+    block = factor << (len(levels) - 1)
+    reach_x, reach_y = (
+        max(x1 - x0, size) / 2 + margin * size,
+        max(y1 - y0, size) / 2 + margin * size,
+    )
+    x, y = (x0 + x1) / 2, (y0 + y1) / 2
+    left = max(math.floor((x - reach_x) / block) * block, 0)
+    top = max(math.floor((y - reach_y) / block) * block, 0)
+    right = min(math.ceil((x + reach_x) / block) * block, width)
+    bottom = min(math.ceil((y + reach_y) / block) * block, height)
+    for level in levels:
+        across, down = -((left - right) // factor), -((top - bottom) // factor)
+        level[:] = first, across, down, left, top, factor
+        first, factor = first + across * down, factor * 2
+    return (left, top, right, bottom), first
+
+
 @kernel
-def fill_pyramid(
-    rows: Array,
-    luma: Array,
-    left: int,
-    top: int,
-    right: int,
-    bottom: int,
-    levels: Array,
-    out: Array,
-) -> None:
-    """Write one face's levels from a region of `rows`, an (H, W * C) picture."""
+def fill_pyramid(source: Any, levels: Array, out: Array) -> None:
+    """Write one face's levels from (H, W, C) pixels, their channels' weights and a region."""
+    picture, weights, (left, top, right, bottom) = source
+    rows, luma = picture.reshape(len(picture), -1), np.array(weights, f32)[: picture.shape[2]]
     offset, width, height, factor = levels[0, 0], levels[0, 1], levels[0, 2], levels[0, 5]
     finest = out[offset : offset + height * width].reshape(height, width)
     if factor == 1:
@@ -436,6 +458,13 @@ register_jitable(place_in_boxes)
 
 
 @kernel
-def place(shape: Array, boxes: Array) -> Array:
-    """`place_in_boxes`, at a fifth of NumPy's cost for one box."""
-    return place_in_boxes(shape, boxes).astype(f32)
+def fit_face(
+    source: Any, levels: Array, length: int, box: Array, shapes: Any, stages: Any, out: Array
+) -> None:
+    """Write one face's points: its pyramid, its start and a whole `stage_list` in one call."""
+    (mean_shape, reference), pixels = shapes, np.empty(length + levels[-1, 1] + 1, f32)
+    pixels[length:] = 0
+    fill_pyramid(source, levels, pixels)
+    start = place_in_boxes(mean_shape, box.reshape(1, 4)).astype(f32)
+    tables = levels.reshape(1, len(levels), 6)
+    out[:] = run_stages(pixels, tables, start, reference, stages, len(stages))[-1, 0]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,6 +27,11 @@ class Coverage(NamedTuple):
     margin: float
     finest: float
     coarsest: float
+
+    @property
+    def depth(self) -> int:
+        """The count of levels."""
+        return 1 + math.ceil(math.log2(self.coarsest / self.finest))
 
 
 class Pyramid(NamedTuple):
@@ -82,62 +87,44 @@ def build_pyramid(
         boxes: x0, y0, x1, y1 for each image, as `check_faces` allows.
         cover: The margin and the resolutions to hold.
     """
-    images = list(images)
-    depth = 1 + math.ceil(math.log2(cover.coarsest / cover.finest))
-    regions, rows, length = [], [], 0
-    for image, box in zip(images, boxes, strict=True):
-        (left, top, right, bottom), factor = _region(box, *_size(image), cover, depth)
-        regions.append((left, top, right, bottom))
-        for _ in range(depth):
-            width, height = -((left - right) // factor), -((top - bottom) // factor)
-            rows.append((length, width, height, left, top, factor))
-            length, factor = length + width * height, factor * 2
-    levels = np.array(rows, np.int64).reshape(len(images), depth, 6)
+    images, corners = list(images), np.array(boxes, np.float32).reshape(-1, 4)
+    regions, levels, length = [], np.empty((len(images), cover.depth, 6), np.int64), 0
+    for image, box, table in zip(images, corners, levels, strict=True):
+        region, length = kernels.lay_out(box, *_size(image), cover[:2], length, table)
+        regions.append(region)
     # Lets the sampling kernel read past the last level's edge, where its weights are zero.
-    padding = rows[-1][1] + 1 if rows else 0
+    padding = int(levels[-1, -1, 1]) + 1 if images else 0
 
     tensors = [image for image in images if isinstance(image, Tensor)]
     if tensors and not kernels_apply(*tensors):
         parts = []
         for image, region, table in zip(tensors, regions, levels, strict=True):
-            parts += _pooled_levels(image, region, int(table[0, 5]), depth)
+            parts += _pooled_levels(image, region, int(table[0, 5]), len(table))
         pixels = torch.cat([*parts, parts[0].new_zeros(padding)])
         return Pyramid(pixels, torch.from_numpy(levels).to(pixels.device))
 
     out = np.empty(length + padding, np.float32)
     out[length:] = 0
     for image, region, table in zip(images, regions, levels, strict=True):
-        picture = image if isinstance(image, Picture) else Picture(image, check_range=False)
-        source, within = picture.around(region)
-        luma = (1.0,) if source.shape[2] == 1 else LUMA[::-1] if picture.bgr else LUMA
-        lines = source.reshape(len(source), -1)
-        lines.flags.writeable = False  # One compilation serves read-only arrays too.
-        weights = np.array([weight / picture.white for weight in luma], np.float32)
-        kernels.fill_pyramid(lines, weights, *within, table, out)
+        kernels.fill_pyramid(kernel_source(as_picture(image), region), table, out)
     return Pyramid(torch.from_numpy(out), torch.from_numpy(levels))
+
+
+def as_picture(image: Tensor | Picture) -> Picture:
+    return image if isinstance(image, Picture) else Picture(image, check_range=False)
+
+
+def kernel_source(picture: Picture, region: Region) -> tuple[Any, ...]:
+    """What `kernels.fill_pyramid` reads."""
+    pixels, within = picture.around(region)
+    red, green, blue = (1.0, 0, 0) if pixels.shape[2] == 1 else LUMA[::-1] if picture.bgr else LUMA
+    return pixels, (red / picture.white, green / picture.white, blue / picture.white), within
 
 
 def _size(image: Tensor | Picture) -> tuple[int, int]:
     if isinstance(image, Picture):
         return image.width, image.height
     return image.shape[2], image.shape[1]
-
-
-def _region(
-    box: Sequence[float], width: int, height: int, cover: Coverage, depth: int
-) -> tuple[Region, int]:
-    """The part of the picture to hold, and the factor of its finest level."""
-    x0, y0, x1, y1 = box
-    size = math.sqrt((x1 - x0) * (y1 - y0))
-    factor = 1 << max(0, round(math.log2(size * cover.finest)))
-    block = factor << (depth - 1)
-    reach_x = max(x1 - x0, size) / 2 + cover.margin * size
-    reach_y = max(y1 - y0, size) / 2 + cover.margin * size
-    x, y = (x0 + x1) / 2, (y0 + y1) / 2
-    left, right = math.floor((x - reach_x) / block), math.ceil((x + reach_x) / block)
-    top, bottom = math.floor((y - reach_y) / block), math.ceil((y + reach_y) / block)
-    region = max(left * block, 0), max(top * block, 0)
-    return (*region, min(right * block, width), min(bottom * block, height)), factor
 
 
 def _pooled_levels(image: Tensor, region: Region, factor: int, depth: int) -> list[Tensor]:

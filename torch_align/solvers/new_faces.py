@@ -43,6 +43,7 @@ def learn_faces(
     augmentation: Augmentation | None,
 ) -> None:
     """`Aligner.update`. The cascade changes only once everything has gone well."""
+    Updater(cascade, rule)  # Refuses a model that cannot learn, before any picture is read.
     labels = _labels(points, len(images), cascade.scheme, scheme)
     corners = cascade.boxes_for(labels).numpy() if boxes is None else box_array(boxes)
     if len(corners) != len(images):

@@ -72,7 +72,9 @@ class Updater:
         regressors = dict(enumerate(stage.regressor for stage in cascade.stages))
         learning = [i for i, each in regressors.items() if isinstance(each, Linear | Network)]
         if not learning:
-            raise ValueError("this model has no stage with a Linear or a Network to update")
+            raise ValueError(
+                "only Linear and Network stages can be updated, and this model has none"
+            )
         for index in learning if rule.remember else ():
             if regressors[index].memory["trained"] is None:
                 raise ValueError(

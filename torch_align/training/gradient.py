@@ -74,6 +74,8 @@ class GradientFit(LandmarkFit):
         normaliser: str | None = None,
     ) -> None:
         super().__init__(cascade, jitter, normaliser)
+        if cascade.of_trees:
+            raise TypeError("trees have no gradients: ForestFit trains them")
         count = len(cascade.stages)
         if isinstance(phases, int):
             phases = [Phase(phases, [index]) for index in range(count)]

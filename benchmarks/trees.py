@@ -1,0 +1,117 @@
+"""dlib's own model through our trees; with --train, our trainer against dlib's on two threads."""
+
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import dlib
+import numpy as np
+import torch
+from common import dlib_boxes, dlib_points, print_header, print_row, rectangle, set_up
+from speed import median_times, set_threads
+from training import fit
+
+import torch_align
+from torch_align import IBUG68
+from torch_align.data import FaceSet
+from torch_align.data.boxes import best_match
+from torch_align.data.labels import LabelledFace
+from torch_align.images import Picture
+from torch_align.imglab import imglab_text
+from torch_align.metrics import normalised_errors
+
+THREADS = 2
+REPEATS = [f"lfpw/trainset/image_{number}.jpg" for number in ("0215", "0828", "0862")]
+
+
+def mean_error(points: list[torch.Tensor], faces: list[LabelledFace]) -> float:
+    labels = torch.tensor(np.stack([face.points for face in faces]))
+    return normalised_errors(torch.stack(points), labels, torch.ones(4), IBUG68).mean().item()
+
+
+def race(name: str, ours: torch_align.Aligner, theirs, faces: list[LabelledFace]) -> None:
+    """One model in both libraries."""
+    cases = [(Picture(face.path).rgb(), face.box, rectangle(face.box)) for face in faces]
+    points = [ours.predict(image, box).points[0] for image, box, _ in cases]
+    gaps = [p - dlib_points(theirs, *case[:2]) for p, case in zip(points, cases, strict=True)]
+    same = np.mean([gap.abs().max() <= 0.501 for gap in gaps])
+    set_threads(1)
+    times = median_times(cases, lambda i, b, _: ours.predict(i, b), lambda i, _, r: theirs(i, r))
+    print_header(name, "NME", "faces with dlib's points", "ours, ms", "dlib, ms", "times as fast")
+    print_row("", mean_error(points, faces), f"{same:.1%}", *times, times[1] / times[0])
+
+
+def from_photos(ours: torch_align.Aligner, theirs, detector, faces: list[LabelledFace]) -> None:
+    rows = []
+    for face in faces:
+        image = Picture(face.path).rgb()
+        found, boxes = ours.predict(image), dlib_boxes(detector, image)
+        one, other = best_match(found.boxes, face.box), best_match(boxes, face.box)
+        if one is not None and other is not None:
+            rows.append((found.points[one], dlib_points(theirs, image, boxes[other].numpy()), face))
+    *points, shared = map(list, zip(*rows, strict=True))
+    print_header("from the photo alone", "our pipeline", "dlib's")
+    print_row(f"NME on the {len(shared)} faces both find", *(mean_error(p, shared) for p in points))
+
+
+def write_labels(path: Path, faces: list[LabelledFace], missing: float = 0) -> None:
+    """imglab's XML, without a random share of the points."""
+    text = imglab_text(path.parent, ((f.path, f.box[None], f.points[None]) for f in faces))
+    random = np.random.default_rng(0)
+    lines = [line for line in text.split("\n") if "<part" not in line or random.random() >= missing]
+    path.write_text("\n".join(lines), "utf-8")
+
+
+def mirrored(face: LabelledFace, path: Path) -> LabelledFace:
+    pixels = cv2.imread(str(face.path))
+    cv2.imwrite(str(path), pixels[:, ::-1])
+    flip = np.array([pixels.shape[1] - 1, 0]), np.array([-1, 1])
+    points, (top_right, bottom_left) = (
+        flip[0] + flip[1] * p for p in (face.points, face.box.reshape(2, 2))
+    )
+    box = np.array([bottom_left[0], top_right[1], top_right[0], bottom_left[1]])
+    return replace(face, root=path.parent, name=path.name, points=points[IBUG68.mirror], box=box)
+
+
+def train(faces: list[LabelledFace], test: list[LabelledFace], folder: Path) -> None:
+    def score(path: Path) -> float:
+        model = torch_align.load(path)
+        return mean_error([model.predict(f.path, f.box).points[0] for f in test], test)
+
+    print_header("trainer", "300-W NME", "seconds", "peak GB")
+    for missing in (0, 0.25, 0.5):
+        labels, model = folder / f"{missing}.xml", folder / f"{missing}.safetensors"
+        write_labels(labels, faces, missing)
+        seconds, memory = fit("trees.yaml", model, f"--data.root={labels}", "--data.validation=0")
+        print_row(
+            f"ours, {missing:.0%} of the labels removed", score(model), round(seconds), memory
+        )
+
+    mirrors = [mirrored(face, folder / f"{index}.bmp") for index, face in enumerate(faces)]
+    write_labels(folder / "both.xml", faces + mirrors)
+    options, start = dlib.shape_predictor_training_options(), time.perf_counter()
+    options.num_threads = THREADS
+    dlib.train_shape_predictor(str(folder / "both.xml"), str(folder / "dlib.dat"), options)
+    seconds = time.perf_counter() - start
+    print_row("dlib", score(folder / "dlib.dat"), round(seconds), "")
+
+    ours = torch_align.load(folder / "0.safetensors")
+    torch_align.write_dlib(folder / "ours.dat", ours.landmarker)
+    race("our trees, exported", ours, dlib.shape_predictor(str(folder / "ours.dat")), test)
+
+
+def main() -> None:
+    arguments, _, predictor, detector = set_up(__doc__, "--train")
+    data = FaceSet(arguments.data / "300w", exclude=REPEATS, validation=0)
+    test, ours = data.split("test"), torch_align.load(arguments.dlib_model)
+    race("dlib's released model", ours, predictor, test)
+    from_photos(ours, predictor, detector, test)
+    if arguments.train:
+        with tempfile.TemporaryDirectory() as folder:
+            train(data.split("train"), test, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Training a tree cascade, one stage an epoch."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_align.augmentation import Jitter
+from torch_align.batch import Batch
+from torch_align.data import LandmarkDataModule
+from torch_align.geometry import fit_similarity
+from torch_align.models import TreeCascade
+from torch_align.solvers.boosting import MOST_TRAINED_PIXELS, ForestSolver
+from torch_align.solvers.observation import Samples
+from torch_align.threads import map_threads
+from torch_align.training.landmark_fit import LandmarkFit
+
+# Faces that one thread takes through the stages at a time.
+_CHUNK = 16
+
+
+class ForestFit(LandmarkFit):
+    """Grows each stage's trees on the shapes that the earlier stages give. The defaults are dlib's.
+
+    Pictures stream from the loader; one stage's pixels and residuals are kept, about a kilobyte
+    for each start. Each stage gets new starts, which the earlier ones have not learned by heart.
+
+    Args:
+        cascade: The model, trained in place.
+        starts: For each picture: the mean shape, and blends of two other faces' shapes.
+        shrinkage: The share of a leaf's mean residual that it holds: dlib's nu.
+        candidates: Random splits that are tried at each node.
+        closeness: In box units, the scale of the prior on a pair's distance: dlib's lambda.
+        padding: How far past the mean shape's extent pixels are placed, in box units.
+        jitter: How the starts are moved besides.
+        normaliser: For the validation error; by default the scheme's first.
+    """
+
+    def __init__(
+        self,
+        cascade: TreeCascade,
+        starts: int = 20,
+        shrinkage: float = 0.1,
+        candidates: int = 20,
+        closeness: float = 0.1,
+        padding: float = 0.0,
+        jitter: Jitter = Jitter(0, 0, 0),  # noqa: B008 (it is frozen)
+        normaliser: str | None = None,
+    ) -> None:
+        super().__init__(cascade, jitter, normaliser)
+        if not isinstance(cascade, TreeCascade):
+            raise TypeError(f"ForestFit trains a TreeCascade, not a {type(cascade).__name__}")
+        if starts < 1 or any(s.features.count > MOST_TRAINED_PIXELS for s in cascade.stages):
+            raise ValueError(f"need a start, and at most {MOST_TRAINED_PIXELS} pixels a stage")
+        self.starts, self.padding = starts, padding
+        self.boosting = shrinkage, candidates, closeness
+        self.automatic_optimization = False
+
+    @property
+    def epochs(self) -> int:
+        return len(self.cascade.stages)
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.world_size > 1:
+            raise ValueError("trees train in one process, on all of its threads: set devices to 1")
+        if isinstance(data := self.trainer.datamodule, LandmarkDataModule):  # type: ignore[attr-defined]
+            data.mean_grey = True
+
+    def configure_optimizers(self) -> ForestSolver:
+        return ForestSolver([stage.regressor for stage in self.cascade.stages], *self.boosting)
+
+    def training_step(self, batch: Any, batch_idx: int) -> None:
+        stage, reference = self.cascade.stages[int(self.epochs_done)], self.cascade.reference
+        solver: Any = self.optimizers()
+        seed = self.step_seed(batch_idx)
+        with self.full_precision():
+            generator = torch.Generator().manual_seed(seed)
+            if batch_idx == 0:
+                low, high = reference.amin(0) - self.padding, reference.amax(0) + self.padding
+                shares = torch.rand(stage.features.count, 2, generator=generator).to(reference)
+                stage.features.place(low + shares * (high - low), reference)
+            samples = self._observe(self.checked(batch), generator)
+            solver.optimizer.add(samples.features, samples.steps)
+            self.log_samples(samples)
+            if self.is_last_batch(batch_idx):
+                places = reference[stage.features.anchors] + stage.features.offsets
+                solver.step(forest=stage.regressor, places=places, seed=seed)
+                self.finish_epoch()
+
+    def _observe(self, batch: Batch, generator: torch.Generator) -> Samples:
+        cascade, index = self.cascade, int(self.epochs_done)
+        pictures: Any = cascade.pyramid(batch.images, batch.boxes)
+        targets = pictures.to_units(batch.points.to(cascade.reference))
+        starts = self._starts(targets, generator)
+
+        def run(first: int) -> Samples:
+            faces = slice(first, first + _CHUNK)
+            part = pictures.part(faces).repeat_faces(self.starts)
+            shapes = cascade.refine(part, starts[faces].flatten(0, 1), index)[-1]
+            values = cascade.stages[index].features(part, shapes, cascade.reference)
+            steps = (targets[faces].repeat_interleave(self.starts, 0) - shapes).flatten(1)
+            return Samples(values, steps, steps.new_ones(len(steps)))
+
+        return Samples.join(map_threads(run, range(0, len(targets), _CHUNK)))
+
+    def _starts(self, targets: Tensor, generator: torch.Generator) -> Tensor:
+        """(B, starts, L, 2), from the batch's own (B, L, 2) labels in box units."""
+        mean, size = self.cascade.mean_shape, (len(targets), self.starts)
+        whole = targets.where(
+            targets.isfinite(), fit_similarity(mean.expand_as(targets), targets)(mean)
+        )
+        others = torch.randint(len(targets), (2, *size), generator=generator)
+        shares = (torch.rand(2, *size, 1, 1, generator=generator) + 0.1).to(mean)
+        starts = (whole[others] * shares).sum(0) / shares.sum(0)
+        noise = torch.randn(math.prod(size), 4, generator=generator)
+        starts = self.jitter(starts.flatten(0, 1), noise).unflatten(0, size)
+        starts[:, 0] = mean
+        return starts
