@@ -16,17 +16,17 @@ model:
         margin: 0.15
         # Five points span under half of a face, and windows are measured against them.
         stages:
-          - features: {window: 600, cells: 4, samples: 14}
+          - features: {window: 560, cells: 4, samples: 14}
             regressor: &network
               class_path: torch_align.Network
               init_args: {convolutions: [24], hidden: [96]}
-          - {features: {window: 400, cells: 3, samples: 12}, regressor: *network}
-          - {features: {window: 260, cells: 3, samples: 12}, regressor: *network}
+          - {features: {window: 320, cells: 3, samples: 12}, regressor: *network}
+          - {features: {window: 190, cells: 3, samples: 12}, regressor: *network}
     phases:
-      - {epochs: 16, learning_rate: 0.005, starts: 4, shake: 0.25}
+      - {epochs: 20, learning_rate: 0.005, starts: 4, shake: 0.15}
     weight_decay: 0.08
     # Shifts are in sizes of the five points.
-    jitter: {shift: 0.15, scale: 0.12, roll: 12}
+    jitter: {shift: 0.1, scale: 0.1, roll: 8}
 data:
   class_path: torch_align.LandmarkDataModule
   init_args:
@@ -44,7 +44,7 @@ data:
           - lfpw/trainset/image_0862.jpg
     epoch_size: 32768
     rare_shapes: 4
-    augmentation: {roll: 12, turn: 16, stretch: 0.08, sizes: [50, 100], occlusion: 0.15, clutter: 0.2}
+    augmentation: {roll: 12, turn: 16, stretch: 0.08, sizes: [60, 110], occlusion: 0.15, clutter: 0.2}
     copies: 1
     batch_size: 128
     cache_gb: 2

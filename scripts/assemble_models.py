@@ -1,6 +1,6 @@
 """Make the shipped networks from the trained cascade and the teacher.
 
-face68 is the cascade without its second stage, which takes a tenth of the time for 0.01 of NME.
+face68 is the cascade without its fifth stage: it is slow, and the last stage does most of its work.
 face68_accurate is the whole cascade and then the teacher's last stage, whose share of the result
 is chosen on the validation faces.
 
@@ -13,7 +13,7 @@ import argparse
 import torch_align
 from torch_align.model_file import check_destination
 
-SPARE_STAGE = 1
+SPARE_STAGE = 4
 TRUSTS = (0.3, 0.4, 0.5, 0.6, 0.7)
 FIGURES = ("nme", "std", "auc", "failure_rate")
 ADDITION = (
