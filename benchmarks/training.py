@@ -38,11 +38,11 @@ def add_afw(root: Path, folder: Path) -> None:
     print_header("face68_linear's recipe", "300-W NME", "seconds", "peak GB")
     two, three, updated = (folder / f"{name}.safetensors" for name in ("two", "three", "updated"))
     data = f"--data.root={root}"
-    cost = fit("face68_linear.yaml", two, data, "--data.train=[lfpw, helen]")
+    cost = fit("face68_linear.yaml", two, data, "--data.train=[lfpw, helen]", "--test=true")
     report("trained on LFPW and HELEN", two, cost)
     cost = run("update", two, root / "afw", "--set-aside=0", "--out", updated)
     report("then updated with AFW", updated, cost)
-    report("trained on all three", three, fit("face68_linear.yaml", three, data))
+    report("trained on all three", three, fit("face68_linear.yaml", three, data, "--test=true"))
 
 
 def grow(root: Path, folder: Path) -> None:

@@ -1,4 +1,7 @@
-"""dlib's own model through our trees; with --train, our trainer against dlib's on two threads."""
+"""dlib's own model through our trees.
+
+--train races our trainer against dlib's, on two threads. --missing trains without some labels.
+"""
 
 import tempfile
 import time
@@ -75,42 +78,48 @@ def mirrored(face: LabelledFace, path: Path) -> LabelledFace:
     return replace(face, root=path.parent, name=path.name, points=points[IBUG68.mirror], box=box)
 
 
-def train(faces: list[LabelledFace], test: list[LabelledFace], folder: Path) -> None:
-    def score(path: Path) -> float:
-        model = torch_align.load(path)
-        return mean_error([model.predict(f.path, f.box).points[0] for f in test], test)
+def score(path: Path, test: list[LabelledFace]) -> float:
+    model = torch_align.load(path)
+    return mean_error([model.predict(face.path, face.box).points[0] for face in test], test)
 
-    print_header("trainer", "300-W NME", "seconds", "peak GB")
-    for missing in (0, 0.25, 0.5):
-        labels, model = folder / f"{missing}.xml", folder / f"{missing}.safetensors"
-        write_labels(labels, faces, missing)
-        seconds, memory = fit("trees.yaml", model, f"--data.root={labels}", "--data.validation=0")
-        print_row(
-            f"ours, {missing:.0%} of the labels removed", score(model), round(seconds), memory
-        )
 
+def train_ours(
+    faces: list[LabelledFace], test: list[LabelledFace], folder: Path, missing: float = 0
+) -> Path:
+    labels, model = folder / f"{missing}.xml", folder / f"{missing}.safetensors"
+    write_labels(labels, faces, missing)
+    seconds, memory = fit("trees.yaml", model, f"--data.root={labels}", "--data.validation=0")
+    print_row(f"ours, {missing:.0%} of labels removed", score(model, test), round(seconds), memory)
+    return model
+
+
+def train_both(faces: list[LabelledFace], test: list[LabelledFace], folder: Path) -> None:
+    ours = torch_align.load(train_ours(faces, test, folder))
     mirrors = [mirrored(face, folder / f"{index}.bmp") for index, face in enumerate(faces)]
     write_labels(folder / "both.xml", faces + mirrors)
     options, start = dlib.shape_predictor_training_options(), time.perf_counter()
     options.num_threads = THREADS
     dlib.train_shape_predictor(str(folder / "both.xml"), str(folder / "dlib.dat"), options)
     seconds = time.perf_counter() - start
-    print_row("dlib", score(folder / "dlib.dat"), round(seconds), "")
+    print_row("dlib", score(folder / "dlib.dat", test), round(seconds), "")
 
-    ours = torch_align.load(folder / "0.safetensors")
     torch_align.write_dlib(folder / "ours.dat", ours.landmarker)
     race("our trees, exported", ours, dlib.shape_predictor(str(folder / "ours.dat")), test)
 
 
 def main() -> None:
-    arguments, _, predictor, detector = set_up(__doc__, "--train")
+    arguments, _, predictor, detector = set_up(__doc__, "--train", "--missing")
     data = FaceSet(arguments.data / "300w", exclude=REPEATS, validation=0)
     test, ours = data.split("test"), torch_align.load(arguments.dlib_model)
     race("dlib's released model", ours, predictor, test)
     from_photos(ours, predictor, detector, test)
-    if arguments.train:
-        with tempfile.TemporaryDirectory() as folder:
-            train(data.split("train"), test, Path(folder))
+    if arguments.train or arguments.missing:
+        print_header("trainer", "300-W NME", "seconds", "peak GB")
+    with tempfile.TemporaryDirectory() as folder:
+        for missing in (0.25, 0.5) if arguments.missing else ():
+            train_ours(data.split("train"), test, Path(folder), missing)
+        if arguments.train:
+            train_both(data.split("train"), test, Path(folder))
 
 
 if __name__ == "__main__":

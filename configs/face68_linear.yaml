@@ -15,7 +15,7 @@ data:
       - lfpw/trainset/image_0215.jpg
       - lfpw/trainset/image_0828.jpg
       - lfpw/trainset/image_0862.jpg
-    augmentation: {roll: 16, bend: 0.018}
+    augmentation: {roll: 18, bend: 0.018}
     copies: 16
 trainer:
   default_root_dir: runs/face68_linear

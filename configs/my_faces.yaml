@@ -5,7 +5,7 @@ data:
   class_path: torch_align.LandmarkDataModule
   init_args:
     root: faces
-    augmentation: {roll: 16, bend: 0.018}
+    augmentation: {roll: 18, bend: 0.018}
     copies: 16
 trainer:
   default_root_dir: runs/my_faces

@@ -8,7 +8,7 @@ from tests.helpers import REPOSITORY
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/predict.md", "docs/training.md", "docs/update.md"]
+    "page", ["README.md", "docs/predict.md", "docs/training.md", "docs/update.md", "docs/trees.md"]
 )
 def test_the_python_examples_run(page, photo_path, cartoons, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

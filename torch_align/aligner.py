@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_align.augmentation import Augmentation
-from torch_align.boxes import FOREHEAD, BoxesLike, box_array, check_box
+from torch_align.boxes import BoxesLike, box_array, check_box
 from torch_align.detectors import DetectorLike, as_detector, load_detector
 from torch_align.dlib_file import read_dlib
 from torch_align.faces import Faces
@@ -30,8 +30,6 @@ from torch_align.solvers.update import UpdateRule
 LEAST_MIN_FACE = 12
 # Faces in one pass of the landmarker, which bounds the memory.
 _BATCH = 256
-# A face of just `min_face` may be boxed this many pixels too small.
-_BOX_SLACK = 6
 
 
 class Landmarker(Protocol):
@@ -81,9 +79,8 @@ class Aligner(nn.Module):
     ) -> Detections:
         """The boxes and scores alone, on the CPU. The arguments are `predict`'s."""
         check_limits(min_face, max_faces)
-        boxes, scores = self.detector.find_faces(Picture.of(image, channels), min_face)
-        large = (boxes[:, 2:] - boxes[:, :2]).amax(1) >= (1 - FOREHEAD) * min_face - _BOX_SLACK
-        return Detections(boxes[large][:max_faces], scores[large][:max_faces])
+        found = Detections(*self.detector.find_faces(Picture.of(image, channels), min_face))
+        return Detections(*(column[:max_faces] for column in found.at_least(min_face)))
 
     def predict(
         self,

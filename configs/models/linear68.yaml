@@ -34,4 +34,4 @@ init_args:
   robustness: [0, 0, 0, 0.2, 0.4, 0.7, 1, 1.3, 1.5, 1.5]
   locality: [1, 1, 1, 1, 1, 1, 1, 5, 20, 20]
   starts: 2
-  jitter: {roll: 20}
+  jitter: {roll: 23}

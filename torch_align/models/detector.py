@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from torch_align.boxes import FOREHEAD
 from torch_align.images import Array, Picture
 from torch_align.models.search import (
     BACKGROUND,
@@ -29,6 +30,8 @@ _BAND_PIXELS = 1 << 20
 # Candidates with scores in this range get a second look. Cells under it are dropped.
 _DOUBTFUL = (0.35, 0.9)
 _CLOSE_UP_BATCH = 64
+# A face of just `min_face` may be boxed this many pixels too small.
+_BOX_SLACK = 6
 
 
 class Detections(NamedTuple):
@@ -36,6 +39,12 @@ class Detections(NamedTuple):
 
     boxes: Tensor
     scores: Tensor
+
+    def at_least(self, min_face: float) -> "Detections":
+        """Without those that are too small for a face `min_face` pixels high."""
+        sides = (self.boxes[:, 2:] - self.boxes[:, :2]).amax(1)
+        large = sides >= (1 - FOREHEAD) * min_face - _BOX_SLACK
+        return Detections(self.boxes[large], self.scores[large])
 
 
 class FaceDetector(nn.Module):

@@ -11,9 +11,9 @@ from torch_align.data.mosaics import FACE, IGNORED
 from torch_align.data.scenes import Scene
 from torch_align.detection_metrics import DetectionTally
 from torch_align.images import Picture
-from torch_align.models.detector import FaceDetector
+from torch_align.models.detector import DEFAULT_MIN_FACE, FaceDetector
 
-_LOWEST_THRESHOLD = 0.3
+_LOWEST_THRESHOLD = 0.35
 
 
 class DetectorFit(LightningModule):
@@ -78,7 +78,7 @@ class DetectorFit(LightningModule):
     def validation_step(self, scene: Scene, batch_idx: int) -> None:
         if not self.trainer.sanity_checking:
             found = self.detector.find_faces(Picture(scene.path), threshold=_LOWEST_THRESHOLD)
-            self._tally.add(*found, torch.from_numpy(scene.boxes))
+            self._tally.add(*found.at_least(DEFAULT_MIN_FACE), torch.from_numpy(scene.boxes))
 
     def test_step(self, scene: Scene, batch_idx: int) -> None:
         self.validation_step(scene, batch_idx)
