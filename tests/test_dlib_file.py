@@ -25,7 +25,9 @@ def assert_same_points(aligner, path):
         image = np.ascontiguousarray(image[..., 0]) if index % 3 == 0 else image
         box = [*random.integers(-20, 30, 2).tolist(), *random.integers(60, 110, 2).tolist()]
         theirs = [(p.x, p.y) for p in predictor(image, dlib.rectangle(*box)).parts()]
-        assert (aligner.predict(image, box).points[0] - torch.tensor(theirs)).abs().max() <= 0.501
+        assert (
+            aligner.predict(image, dlib.rectangle(*box)).points[0] - torch.tensor(theirs)
+        ).abs().max() <= 0.501
 
 
 def train_with_dlib(folder, order):
@@ -50,10 +52,10 @@ def small(tmp_path_factory):
 @pytest.mark.parametrize(
     ("order", "scheme"),
     [
-        ([2], "numbered1"),
+        ([2], "dlib1"),
         ([0, 1, 2, 3, 4], "five"),
-        ([1, 0, 2, 3, 4], "numbered5"),
-        ([0, 4] * 6, "numbered12"),
+        ([1, 0, 2, 3, 4], "dlib5"),
+        ([0, 4] * 6, "dlib12"),
     ],
 )
 def test_dlibs_files_give_dlibs_points_and_are_written_back(order, scheme, tmp_path):
@@ -89,6 +91,7 @@ def test_the_released_model_is_as_good_from_the_photo_alone(photo, photo_face):
     )
     assert ours < 1.05 * theirs
     assert aligner.predict(photo, faces.boxes).points.equal(faces.points)
+    assert len(aligner.predict(photo, dlib.rectangles([box, box]))) == 2
     assert not len(aligner.predict(photo * 0))
 
 

@@ -42,8 +42,29 @@ def test_named_parts_go_to_the_schemes_places(tmp_path):
     path = write(tmp_path / "a.xml", f"<box {BOX}>{parts(FIVE.names[::-1])}</box>")
     assert FaceSet(path).scheme == FIVE
     assert faces(path)[0].points[:, 0].tolist() == [14, 13, 12, 11, 10]
-    with pytest.raises(LabelError, match=r"line 4: scheme 'cat'.* no part 'right_eye'"):
+    with pytest.raises(LabelError, match=r"line 4: scheme 'cat'.* no part 'mouth_right'"):
         faces(path, scheme=Scheme("cat", ["ear", "paw"]))
+
+
+def test_numbered_parts_get_a_built_in_scheme_only_if_they_fit_it(tmp_path):
+    eyes = write(tmp_path / "a.xml", f"<box {BOX}>{parts(range(36, 48))}</box>")
+    assert np.isfinite(faces(eyes)[0].points[:, 0]).nonzero()[0].tolist() == [*range(36, 48)]
+    assert np.isfinite(faces(eyes, scheme=Scheme("eyes", [*"abcdefghijkl"]))[0].points).all()
+    row = write(tmp_path / "a.xml", f"<box {BOX}>{parts([0, 1, 3, 4, 2])}</box>")
+    assert FaceSet(row).scheme.name == "numbered5"
+    with pytest.raises(LabelError, match="not in the order"):
+        faces(row, scheme="five")
+    unpadded = write(tmp_path / "a.xml", f"<box {BOX}>{parts(range(11))}</box>")
+    with pytest.raises(LabelError, match="pad the numbers"):
+        faces(unpadded, scheme=Scheme("dlib11", [*map(str, range(11))]))
+
+
+def test_a_stray_pts_file_does_not_hide_the_xml(tmp_path):
+    write(tmp_path / "a.xml", f"<box {BOX}>{parts('abc')}</box>")
+    Image.new("RGB", (60, 50)).save(tmp_path / "b.png")
+    (tmp_path / "b.pts").write_text("1 2\n" * 5)
+    with pytest.raises(LabelError, match=r"both \.pts files and a\.xml"):
+        faces(tmp_path)
 
 
 def test_a_folders_files_are_told_apart_by_name(tmp_path):
@@ -67,6 +88,7 @@ def test_a_folders_files_are_told_apart_by_name(tmp_path):
         (f"<box {BOX}>", "", "line 4: is not well-formed"),
         (f"<box {BOX}/>", "", "no box with <part>"),
         ("&b;", "<!DOCTYPE d [<!ENTITY a 'ha'><!ENTITY b '&a;&a;&a;'>]>", "line 1: .* entity 'a'"),
+        ("", "<!DOCTYPE d [<!ATTLIST image file CDATA 'long'>]>", "line 1: it declares attributes"),
     ],
 )
 def test_bad_files_are_named_with_their_line(inside, head, message, tmp_path):

@@ -1,7 +1,7 @@
 """Boxes as callers pass them, and checks on them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +24,9 @@ def box_array(boxes: BoxesLike) -> Array:
     try:
         array = np.array(boxes, np.float32, order="C")
     except (TypeError, ValueError) as error:
+        found: Any = boxes if isinstance(boxes, Sized) else [boxes]
+        if all(hasattr(box, "bottom") for box in found):  # dlib's rectangles.
+            return box_array([(b.left(), b.top(), b.right(), b.bottom()) for b in found])
         raise ValueError(f"boxes must be rows of four numbers, x0, y0, x1, y1: {error}") from None
     if array.shape not in ((0,), (4,)) and (array.ndim != 2 or array.shape[1] != 4):
         raise ValueError(f"boxes must have shape (N, 4), x0, y0, x1, y1, not {array.shape}")

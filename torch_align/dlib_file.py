@@ -159,7 +159,7 @@ def _read(reader: _Reader) -> TreeCascade:
         for each, (tests, _) in zip(anchors, forests, strict=True)
     ]
     with torch.device("meta"):
-        cascade = TreeCascade(guess_scheme(mean.numpy()), stages)
+        cascade = TreeCascade(guess_scheme(mean.numpy(), "dlib"), stages)
     cascade.mean_shape, cascade.reference = mean, mean.clone()
     cascade.usual_box = torch.tensor(_DLIB_BOX)
     for stage, (tests, steps), points, moves in zip(stages, forests, anchors, offsets, strict=True):

@@ -30,13 +30,16 @@ class _Parser:
         # dlib declares ISO-8859-1, but writes names as the file system has them.
         self.parser, self.folder = expat.ParserCreate("utf-8"), folder
         self.parser.StartElementHandler, self.parser.EndElementHandler = self.start, self.end
-        self.parser.EntityDeclHandler = self.refuse_entity
+        self.parser.EntityDeclHandler = self.parser.AttlistDeclHandler = self.refuse_declaration
         self.boxes: list[Box] = []
         self.inside: list[str] = []
         self.picture, self.turn, self.ignoring = "", np.eye(2, 3), False
 
-    def refuse_entity(self, name: str, *_: object) -> None:
-        raise ValueError(f"it declares the entity {name[:40]!r}, and a label file may not")
+    def refuse_declaration(self, name: str, *_: object) -> None:
+        """Either kind lets a small file expand to a huge one."""
+        raise ValueError(
+            f"it declares attributes or the entity {name[:40]!r}: a label file may not"
+        )
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         def number(name: str) -> float:
@@ -65,7 +68,6 @@ class _Parser:
             self.boxes.append(Box(self.picture, self.parser.CurrentLineNumber, corners, {}))
         elif tag == "part" and self.inside[-2:] == ["image", "box"] and not self.ignoring:
             name, parts = attributes.get("name", "").strip(), self.boxes[-1].parts
-            name = str(int(name)) if name.isdecimal() else name
             if not name or name in parts:
                 raise ValueError(f"each part of a box needs a name of its own, not {name!r}")
             parts[name] = _turned(self.turn, np.array([number("x"), number("y")]))
@@ -80,7 +82,7 @@ def _turned(turn: Array, points: Array) -> Array:
 
 
 def read_imglab(path: Path) -> list[Box]:
-    """The boxes that have parts and are not ignored. Numbers as names lose their leading zeros."""
+    """The boxes that have parts and are not ignored."""
     reader = _Parser(path.parent)
     with path.open("rb") as file:
         try:

@@ -83,6 +83,11 @@ class Scheme:
         >>> IBUG68.convert(torch.zeros(68, 2), FIVE).shape
         torch.Size([5, 2])
         """
+        if not set(target.names) <= {*self.names, *self.groups}:
+            raise ValueError(
+                f"the {len(target)} points of scheme {target.name!r} are not known to be among "
+                f"the {len(self)} of {self.name!r}"
+            )
         points = torch.as_tensor(points)
         return torch.stack([self.locate(points, name) for name in target.names], -2)
 
@@ -186,14 +191,17 @@ def get_scheme(scheme: Scheme | str) -> Scheme:
     return SCHEMES[scheme]
 
 
-def guess_scheme(mean_shape: NDArray[Any]) -> Scheme:
+def guess_scheme(mean_shape: NDArray[Any], name: str = "numbered") -> Scheme:
     """For points known only by number: the built-in scheme that their (L, 2) mean fits, if any.
 
     The count alone would not do: dlib's five points are eye corners and the base of the nose.
     """
-    for scheme in SCHEMES.values():
-        if len(scheme) == len(mean_shape):
-            left = [i for i, name in enumerate(scheme.names) if "left" in name.split("_")]
-            if (mean_shape[left, 0] < mean_shape[scheme.mirror][left, 0]).all():
-                return scheme
-    return Scheme(f"numbered{len(mean_shape)}", [str(index) for index in range(len(mean_shape))])
+    x, y = mean_shape.T
+    if len(x) == len(FIVE) and x[0] < x[1] and x[3] < x[4] and max(y[:2]) < y[2] < min(y[3:]):
+        return FIVE
+    if len(x) == len(IBUG68):
+        left = [i for i, point in enumerate(IBUG68.names) if "left" in point.split("_")]
+        # Not all of them: the mean may be of one turned face, or have gaps.
+        if (x[left] >= x[IBUG68.mirror][left]).mean() < 0.2:
+            return IBUG68
+    return Scheme(f"{name}{len(x)}", [str(index) for index in range(len(x))])

@@ -6,12 +6,27 @@ import numpy as np
 
 from torch_align.data.labels import LabelledFace, Split, picture_name
 from torch_align.data.tables import LabelError
+from torch_align.dlib_file import MOST_POINTS
+from torch_align.images import Array
 from torch_align.imglab import Box, read_imglab
-from torch_align.schemes import SCHEMES, Scheme, guess_scheme
+from torch_align.schemes import IBUG68, SCHEMES, Scheme, guess_scheme
 
 
 def label_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("[!.]*.[xX][mM][lL]"))
+
+
+def check_no_rival(folder: Path, names: set[str]) -> None:
+    """Refuse a folder whose XML labels pictures that its .pts files, of these names, do not."""
+    for path in label_files(folder):
+        try:
+            boxes = read_imglab(path)
+        except ValueError:  # It is some other XML.
+            continue
+        if any(picture_name(box.picture) not in names for box in boxes):
+            raise LabelError(
+                f"{folder}: has both .pts files and {path.name}; name that file, or move it"
+            )
 
 
 def read_dlib_layout(root: Path, scheme: Scheme | None) -> tuple[Scheme, list[LabelledFace]]:
@@ -32,35 +47,66 @@ def read_dlib_layout(root: Path, scheme: Scheme | None) -> tuple[Scheme, list[La
         splits = {named[0][0]: "train", named[1][0]: "test"}
 
     boxes = [(path, box) for path in splits for box in files[path]]
-    found = {name for _, box in boxes for name in box.parts}
-    numbered = all(name.isdecimal() for name in found)
-    names = sorted(found, key=int) if numbered else sorted(found)
-    if scheme is None:
-        named_alike = [each for each in SCHEMES.values() if found <= set(each.names)]
-        if numbered:
-            scheme = guess_scheme(np.nanmedian([_in_box(box, names) for _, box in boxes], 0))
-        else:
-            scheme = min(named_alike, key=len, default=None) or Scheme(root.stem, names)
-    if found <= set(scheme.names):
-        names = list(scheme.names)
-    elif numbered and int(names[-1]) < len(scheme):
-        names = [str(index) for index in range(len(scheme))]
-    elif not numbered or len(names) != len(scheme):
-        odd = next(name for name in reversed(names) if name not in scheme.names)
-        path, box = next((path, box) for path, box in boxes if odd in box.parts)
-        cause = f"scheme {scheme.name!r}, of {len(scheme)} points, has no part {odd!r}"
-        raise LabelError(f"{path}, line {box.line}: {cause}")
-    return scheme, [
-        LabelledFace(
-            folder, picture_name(box.picture), _points(box, names), splits[path], box.corners
+    spellings = {name for _, box in boxes for name in box.parts}
+    if len(spellings) > MOST_POINTS:
+        raise LabelError(
+            f"{root}: has over {MOST_POINTS:,} names of parts; each box's are the same"
         )
-        for path, box in boxes
+    if all(name.isdecimal() for name in spellings):
+        scheme, places = _by_number(boxes, spellings, scheme)
+    else:
+        alike = [each for each in SCHEMES.values() if spellings <= set(each.names)]
+        scheme = scheme or min(alike, key=len, default=Scheme(root.stem, sorted(spellings)))
+        # A model from dlib's file has only numbers, for the names in this order.
+        names = sorted(spellings) if _is_dlibs(scheme, len(spellings)) else scheme.names
+        places = {name: index for index, name in enumerate(names)}
+    faces = []
+    for path, box in boxes:
+        if odd := [name for name in box.parts if places.get(name, len(scheme)) >= len(scheme)]:
+            cause = f"scheme {scheme.name!r}, of {len(scheme)} points, has no part {odd[0]!r}"
+            raise LabelError(f"{path}, line {box.line}: {cause}")
+        points = _points(box, places, len(scheme))
+        faces.append(
+            LabelledFace(folder, picture_name(box.picture), points, splits[path], box.corners)
+        )
+    return scheme, faces
+
+
+def _by_number(
+    boxes: list[tuple[Path, Box]], spellings: set[str], scheme: Scheme | None
+) -> tuple[Scheme, dict[str, int]]:
+    """The scheme, and each name's index in it: its number's rank, or else the number itself."""
+    path, numbers = boxes[0][0], sorted({int(name) for name in spellings})
+    if scheme is None and numbers[-1] < len(IBUG68) and numbers[-1] > len(numbers):
+        scheme = IBUG68  # Some of the 68, such as the eyes.
+    if scheme is not None and len(scheme) != len(numbers):
+        return scheme, {name: int(name) for name in spellings}
+    ranks = {number: rank for rank, number in enumerate(numbers)}
+    places = {name: ranks[int(name)] for name in spellings}
+    shapes = [
+        (_points(b, places, len(numbers)) - b.corners[:2]) / np.ptp(b.corners.reshape(2, 2), 0)
+        for _, b in boxes
     ]
+    guess = guess_scheme(np.nanmedian(shapes, 0))
+    if scheme in SCHEMES.values() and scheme != guess:
+        cause = "are not in the order of the built-in scheme of their count"
+        raise LabelError(f"{path}: its parts {cause}; give them a scheme of their own")
+    if (
+        scheme
+        and _is_dlibs(scheme, len(numbers))
+        and sorted(spellings) != sorted(spellings, key=int)
+    ):
+        cause = "dlib's trainer puts part 10 before part 2, so the model's order is unknown"
+        raise LabelError(f"{path}: {cause}; pad the numbers with zeros, as in 02")
+    return scheme or guess, places
 
 
-def _points(box: Box, names: list[str]) -> np.ndarray:
-    return np.array([box.parts.get(name, (np.nan, np.nan)) for name in names], np.float32)
+def _is_dlibs(scheme: Scheme, count: int) -> bool:
+    return scheme.name == f"dlib{count}"
 
 
-def _in_box(box: Box, names: list[str]) -> np.ndarray:
-    return (_points(box, names) - box.corners[:2]) / (box.corners[2:] - box.corners[:2])
+def _points(box: Box, places: dict[str, int], count: int) -> Array:
+    points = np.full((count, 2), np.nan, np.float32)
+    for name, point in box.parts.items():
+        points[places[name]] = point
+    return points

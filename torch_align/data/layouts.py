@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from torch_align.data.dlib_layout import label_files, read_dlib_layout
+from torch_align.data.dlib_layout import check_no_rival, label_files, read_dlib_layout
 from torch_align.data.labels import LabelledFace, Split, picture_name
 from torch_align.data.tables import (
     LabelError,
@@ -102,6 +102,7 @@ def _read_pts_folder(root: Path, scheme: Scheme | None) -> tuple[Scheme, list[La
     if not labelled:
         layouts = ".pts files beside their pictures, imglab's XML, or MTFL's or CelebA's lists"
         raise LabelError(f"{root}: no labels found; expected {layouts}")
+    check_no_rival(root, {face.name for face in labelled.values()})
 
     if scheme is None:
         counts = Counter(len(face.points) for face in labelled.values())

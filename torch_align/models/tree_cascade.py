@@ -77,11 +77,12 @@ class TreeCascade(Cascade):
         self.mean_shape.copy_((mean / FINEST_UNIT).round() * FINEST_UNIT)
         self.reference.copy_(self.mean_shape)
         # Only for our own schemes do the points tell where the detector's box would be.
-        whole = points.isfinite().all(2).all(1)
-        if self.scheme in SCHEMES.values() and whole.any():
-            ours = self.scheme.boxes(points[whole])
-            moved = boxes[whole] - ((ours[:, :2] + ours[:, 2:]) / 2).tile(2)
-            self.usual_box.copy_((moved / box_size(ours)[:, None]).median(0).values)
+        if self.scheme in SCHEMES.values():
+            sides = boxes[:, 2:] - boxes[:, :2]
+            sides = (sides / box_size(boxes)[:, None]).median(0).values
+            ours = self.scheme.boxes(self.mean_shape * sides)
+            corners = torch.cat((0 * sides, sides)) - ((ours[:2] + ours[2:]) / 2).tile(2)
+            self.usual_box.copy_(corners / box_size(ours))
 
     @torch.no_grad()
     def from_detections(self, picture: Picture, detections: Array) -> Array:
