@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,7 +23,7 @@ from torch_align.models.cascade import Images
 from torch_align.models.detector import DEFAULT_MIN_FACE, Detections, FaceDetector
 from torch_align.names import DEFAULT_MODEL, MODEL_NAMES
 from torch_align.ops import kernels
-from torch_align.schemes import Scheme, get_scheme
+from torch_align.schemes import SCHEMES, Scheme, get_scheme
 from torch_align.solvers.new_faces import UPDATE_AUGMENTATION, learn_faces
 from torch_align.solvers.update import UpdateRule
 
@@ -60,6 +61,8 @@ class Aligner(nn.Module):
             raise ValueError("the cascade has no reference face: train it first")
         self.landmarker, self.detector = landmarker, as_detector(detector)
         self.card = card or ModelCard()
+        # Whoever brings a detector may be keeping clear of our weights.
+        self._may_guide = detector is None and landmarker.scheme in SCHEMES.values()
 
     @property
     def scheme(self) -> Scheme:
@@ -108,7 +111,8 @@ class Aligner(nn.Module):
             found = self.detect(picture, min_face=min_face, max_faces=max_faces)
             array, scores = found.boxes.numpy(), found.scores.numpy()
             if isinstance(self.landmarker, TreeCascade):
-                array = self.landmarker.from_detections(picture, array)
+                guide = _shipped_guide() if self._may_guide and len(array) else None
+                array = self.landmarker.from_detections(picture, array, guide)
         else:
             array = box_array(boxes)
             scores = np.ones(len(array), np.float32)
@@ -189,6 +193,11 @@ def _is_one_image(images: Any) -> bool:
         channels = images.shape[0 if isinstance(images, Tensor) else -1]
         return images.ndim == 2 or (images.ndim == 3 and channels in (1, 3, 4))
     return not isinstance(images, Iterable) or isinstance(images, str)
+
+
+@cache
+def _shipped_guide() -> Cascade:
+    return read_model(WEIGHTS / f"{DEFAULT_MODEL}.safetensors")[0]["landmarker"]
 
 
 def _is_shipped(detector: FaceDetector) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_align.boxes import BoxesLike, box_array
+from torch_align.boxes import MIN_BOX_SIDE, BoxesLike, box_array
 from torch_align.geometry import box_size
 from torch_align.images import Array, Picture
 from torch_align.models.cascade import Cascade, Images
@@ -85,26 +85,34 @@ class TreeCascade(Cascade):
             self.usual_box.copy_(corners / box_size(ours))
 
     @torch.no_grad()
-    def from_detections(self, picture: Picture, detections: Array) -> Array:
+    def from_detections(
+        self, picture: Picture, detections: Array, guide: Cascade | None = None
+    ) -> Array:
         """Boxes like those that the trees were trained from, for our detector's (N, 4).
 
-        Trees depend on their box far more than HOG does, so a first fit places it.
+        Trees depend on their box far more than HOG does, so a first fit places it: the guide's,
+        whose points must include this scheme's, or else their own.
         """
         usual, mean = (t.float().numpy(force=True) for t in (self.usual_box, self.mean_shape))
         centres = np.tile((detections[:, :2] + detections[:, 2:]) / 2, 2)
-        boxes = centres + usual * box_size(detections)[:, None]
+        boxes, pictures = centres + usual * box_size(detections)[:, None], [picture] * len(centres)
         if len(mean) < 2 or not len(boxes):
             return np.rint(boxes)
-        points, sides = (
-            self([picture] * len(boxes), boxes).float().numpy(force=True),
-            usual[2:] - usual[:2],
-        )
+        if guide is None:
+            points = self(pictures, boxes).float().numpy(force=True)
+        else:
+            points = guide.scheme.convert(guide(pictures, detections), self.scheme).numpy()
+        sides = usual[2:] - usual[:2]
         scales = np.sqrt(points.var(1).sum(1) / (mean * sides).var(0).sum())[:, None]
         corners = np.median(points - scales[:, None] * mean * sides, 1)
-        placed = np.hstack((corners, corners + scales * sides))
+        placed = np.rint(np.hstack((corners, corners + scales * sides)))
         # A fit that has gone astray must not take the box with it.
-        near = (np.abs(placed - boxes) < box_size(boxes)[:, None] / 3).all(1, keepdims=True)
-        return np.rint(np.where(near, placed, boxes))
+        near = (np.abs(placed - boxes) < 0.45 * box_size(boxes)[:, None]).all(1, keepdims=True)
+        on_picture = (placed[:, 2:] > 0) & (placed[:, :2] < (picture.width - 1, picture.height - 1))
+        sound = (
+            near & (on_picture & (placed[:, 2:] - placed[:, :2] >= MIN_BOX_SIDE)).all(1)[:, None]
+        )
+        return np.where(sound, placed, np.rint(boxes))
 
     def start(self, boxes: Tensor) -> Tensor:
         return boxes[:, None, :2] + self.mean_shape * (boxes[:, 2:] - boxes[:, :2])[:, None]
