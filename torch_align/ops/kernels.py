@@ -12,7 +12,8 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
+from llvmlite import ir
+from numba.extending import intrinsic, register_jitable
 from numba.typed import List
 from numpy.typing import NDArray
 
@@ -23,6 +24,8 @@ f32: Any = np.float32
 
 # Everything but the assumption that no value is NaN: the bounds on indices must hold for any input.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
+# How far ahead pictures are prefetched, and the pixels in a row that needs no such help.
+_ROWS_AHEAD, _LONG_ROW = 6, 1000
 
 
 def kernel(function: Callable[..., Any], fastmath: Any = _FAST_MATH) -> Callable[..., Any]:
@@ -36,6 +39,25 @@ def kernel(function: Callable[..., Any], fastmath: Any = _FAST_MATH) -> Callable
 def exact_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel whose arithmetic is done just as it is written."""
     return kernel(function, fastmath=False)
+
+
+@intrinsic
+def _prefetch_address(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
+
+    return numba.void(address), generate
+
+
+@kernel
+def prefetch(table: Array, row: int, first: int, stop: int) -> None:
+    """Start fetching part of a row. The processor's own guessing starts anew with every row."""
+    start = table.ctypes.data + min(row, len(table) - 1) * table.strides[0]
+    for offset in range(first * table.itemsize, stop * table.itemsize + 63, 64):
+        _prefetch_address(np.uint64(start + offset))
 
 
 @kernel
@@ -68,6 +90,9 @@ def _mean_blocks(
                 rows[line, left * channels :],
                 rows[min(line + 1, stop - 1), left * channels :],
             )
+            if span < _LONG_ROW:
+                for ahead in (line + _ROWS_AHEAD, line + _ROWS_AHEAD + 1):
+                    prefetch(rows, ahead, left * channels, right * channels)
             paired = f32(line + 1 < stop)
             if line == first:
                 for i in range(len(sums)):
@@ -125,6 +150,7 @@ def fill_pyramid(source: Any, levels: Array, out: Array) -> None:
     finest = out[offset : offset + height * width].reshape(height, width)
     if factor == 1:
         for y in range(height):
+            prefetch(rows, top + y + _ROWS_AHEAD, left * len(luma), right * len(luma))
             _grey(rows[top + y, left * len(luma) :], luma, finest[y])
     else:
         _mean_blocks(rows, luma, left, top, right, bottom, factor, finest)
@@ -303,6 +329,8 @@ def _add_rows(scales: Array, rows: Array, matrix: Array, out: Array) -> None:
     """Add the named rows of a matrix, each times its scale."""
     whole = len(scales) - len(scales) % 4
     for j in range(0, whole, 4):
+        for ahead in rows[j + 8 : min(j + 12, whole)] if len(out) > 64 else rows[:0]:
+            prefetch(matrix, np.int64(ahead), 0, len(out))
         p, q, r, s = rows[j], rows[j + 1], rows[j + 2], rows[j + 3]
         a, b, c, d = scales[j], scales[j + 1], scales[j + 2], scales[j + 3]
         for i in range(len(out)):
