@@ -46,17 +46,12 @@ def add_afw(root: Path, folder: Path) -> None:
 
 
 def grow(root: Path, folder: Path) -> None:
-    print_header("five linear points on MTFL", "samples a stage", "seconds", "peak GB")
-    trained, updated = folder / "five.safetensors", folder / "updated.safetensors"
-    runs = {
-        "training": ("five_points.yaml", trained),
-        "updating": ("update.yaml", updated, f"--model.model={trained}"),
-    }
-    for name, command in runs.items():
-        for samples in SAMPLES:
-            data = [f"--data.root={root}", f"--data.epoch_size={samples // COPIES}"]
-            seconds, memory = fit(*command, *data, f"--data.copies={COPIES}")
-            print_row(name, f"{samples:,}", f"{seconds:.0f}", memory)
+    print_header("five linear points on MTFL: samples a stage", "seconds", "peak GB")
+    for samples in SAMPLES:
+        data = f"--data.root={root}", f"--data.epoch_size={samples // COPIES}"
+        model = folder / "five.safetensors"
+        seconds, memory = fit("five_points.yaml", model, *data, f"--data.copies={COPIES}")
+        print_row(f"{samples:,}", f"{seconds:.0f}", memory)
 
 
 def main() -> None:

@@ -148,7 +148,9 @@ class RidgeSolver(torch.optim.Optimizer):
                 regressor.weight.copy_(weight)
                 regressor.bias.copy_(bias)
                 if hasattr(regressor, "memory"):
-                    # The ridge is part of what held R in place, so updates must feel it too.
-                    equations.gram.diagonal()[:-1] += group["ridge"] * equations.gram[-1, -1]
+                    # The ridge is part of what held R in place, so updates must feel it too. They
+                    # know nothing of near and far, and get the geometric mean of the two.
+                    ridge = group["ridge"] * (locality.strength if locality else 1) ** 0.5
+                    equations.gram.diagonal()[:-1] += ridge * equations.gram[-1, -1]
                     regressor.memory["trained"] = summarise(equations.gram, TRAINED_RANK)
                     regressor.memory["updated"] = None

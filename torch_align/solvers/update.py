@@ -19,7 +19,8 @@ from torch_align.solvers.statistics import merged, summarise
 
 # A network adapts to this many samples at a time, which bounds the memory.
 _MOST_SAMPLES = 16_000
-_RIPPLE = 0.07
+# How far a stage's input shapes are bent; see `observe`.
+_LINEAR_RIPPLE, _NETWORK_RIPPLE = 0.11, 0.07
 _FINISH_RIDGE = 1.0
 
 
@@ -88,7 +89,8 @@ class Updater:
     def add(self, index: int, batch: Batch, optimiser: DeltaR, seed: int) -> Samples:
         """Count a batch for one stage. Returns what that stage saw."""
         cascade, rule, regressor = self.cascade, self.rule, self.cascade.stages[index].regressor
-        samples = observe(cascade, index, batch, rule.starts, rule.jitter, seed, _RIPPLE)
+        ripple = _LINEAR_RIPPLE if isinstance(regressor, Linear) else _NETWORK_RIPPLE
+        samples = observe(cascade, index, batch, rule.starts, rule.jitter, seed, ripple)
         samples = samples._replace(weights=samples.weights / rule.passes)
         if isinstance(regressor, Linear):
             # Early stages must bring in the faces that are far off; late ones cannot.
