@@ -28,7 +28,7 @@ UPDATE_AUGMENTATION = Augmentation(
 )
 # Augmented pictures are made afresh for each stage if there are more than this.
 _MOST_KEPT = 2500
-_PICTURES, _FEWEST_COPIES, _MOST_COPIES = 1200, 2, 32
+_PICTURES, _FEWEST_COPIES, _MOST_COPIES = 2400, 2, 32
 _BATCH = 256
 
 
