@@ -10,6 +10,6 @@ data:
     root: faces
     # Milder than in training: the new faces' own look is what there is to learn.
     augmentation: {turn: 15, bend: 0.02, sizes: [110, 180], occlusion: 0, gamma: 0.3, blur: 0, noise: 0}
-    copies: 24
+    copies: 12
 trainer:
   default_root_dir: runs/update

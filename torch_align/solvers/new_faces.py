@@ -28,7 +28,8 @@ UPDATE_AUGMENTATION = Augmentation(
 )
 # Augmented pictures are made afresh for each stage if there are more than this.
 _MOST_KEPT = 2500
-_PICTURES, _FEWEST_COPIES, _MOST_COPIES = 2400, 2, 32
+# Copies of a face fall with the square root of the count of faces: 12 for 100.
+_COPIES_OF_ONE, _FEWEST_COPIES, _MOST_COPIES = 120, 2, 32
 _BATCH = 256
 
 
@@ -51,7 +52,7 @@ def learn_faces(
     for image in images:
         if isinstance(image, Image.Image):
             image.load()  # Threads must not race to decode a photo of several faces.
-    copies = min(max(_PICTURES // len(images), _FEWEST_COPIES), _MOST_COPIES)
+    copies = min(max(int(_COPIES_OF_ONE / len(images) ** 0.5), _FEWEST_COPIES), _MOST_COPIES)
     copies = copies if augmentation else 1
     own = cascade.scheme if labels.shape[1] == len(cascade.scheme) else cascade.scheme.with_groups
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch_align.models.network import STEP_PER_WINDOW, Network
 from torch_align.solvers.observation import Samples
 
-_STEPS, _WARM_UP, _BATCH, _LEARNING_RATE = 160, 8, 96, 2e-3
+_STEPS, _WARM_UP, _BATCH, _LEARNING_RATE = 100, 8, 96, 2e-3
 # Unlike one matrix, a network has room for the new faces beside the old, and needs less holding.
-_SHARE_OF_INERTIA = 0.125
+_SHARE_OF_INERTIA = 0.1
 # In windows: rounds off the distance at zero, where it has no gradient.
 _SOFTNESS = 0.02
 # Drawn from each memory for the solving of R.
