@@ -10,7 +10,7 @@ import numpy as np
 
 from torch_align.geometry import MIN_SPREAD
 from torch_align.images import Array
-from torch_align.ops.kernels import exact_kernel, f32
+from torch_align.ops.kernels import exact_kernel, f32, prefetch
 
 u64 = np.uint64
 # Candidate splits whose outcomes share one table of sums.
@@ -98,6 +98,23 @@ def _add_leaves(chosen: Array, leaves: Array, unit: float, out: Array) -> None:
 
 
 @exact_kernel
+def _add_narrow_leaves(chosen: Array, leaves: Array, unit: float, out: Array) -> None:
+    """The same for 8-bit leaves, whose sums are exact, and so may be taken as integers."""
+    # Whole vectors: what is read past a leaf's end is the next one's, and is dropped.
+    flat, width = leaves.reshape(-1), len(out)
+    sums = np.zeros(-(-width // 32) * 32, np.int16)
+    for j in range(len(chosen)):
+        prefetch(leaves, np.int64(chosen[min(j + 24, len(chosen) - 1)]), 0, width)
+        start = chosen[j] * u64(width)
+        for i in range(min(u64(len(sums)), u64(len(flat)) - start)):
+            sums[i] += flat[start + i]
+        if j % 256 == 255 or j == len(chosen) - 1:  # 16 bits hold no more.
+            for i in range(width):
+                out[i] += unit * f32(sums[i])
+            sums[:] = 0
+
+
+@exact_kernel
 def run_forests(face: Any, start: Array, reference: Array, stages: Any, count: int) -> Array:
     """One face's shapes after each of the first `count` stages of a `stage_list`."""
     shapes = np.empty((count, len(start), start.shape[1], 2), f32)
@@ -107,7 +124,10 @@ def run_forests(face: Any, start: Array, reference: Array, stages: Any, count: i
         for row in range(len(start)):
             shape = shapes[index, row]
             chosen = _walk(_read(face, shape, reference, anchors, offsets), pairs, thresholds)
-            _add_leaves(chosen, leaves, unit[0], shape.reshape(-1))
+            if leaves.itemsize == 1:
+                _add_narrow_leaves(chosen, leaves, unit[0], shape.reshape(-1))
+            else:
+                _add_leaves(chosen, leaves, unit[0], shape.reshape(-1))
     return shapes
 
 
