@@ -57,7 +57,7 @@ def prefetch(table: Array, row: int, first: int, stop: int) -> None:
     """Start fetching part of a row. The processor's own guessing starts anew with every row."""
     start = table.ctypes.data + min(row, len(table) - 1) * table.strides[0]
     for offset in range(first * table.itemsize, stop * table.itemsize + 63, 64):
-        _prefetch_address(np.uint64(start + offset))
+        _prefetch_address(np.uint64(start + offset))  # type: ignore[call-arg]
 
 
 @kernel
