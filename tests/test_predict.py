@@ -82,10 +82,15 @@ def test_given_boxes_give_one_face_each_in_order(aligner, photo):
     faces = aligner.predict(photo, boxes)
     assert faces.boxes.tolist() == boxes.tolist()
     assert faces.points.isfinite().all()
-    assert not faces.visible[0].all()
     for index, box in enumerate((boxes[0].tolist(), boxes[1:2], torch.tensor(boxes[2]).half())):
         assert aligner.predict(photo, box).points[0].equal(faces.points[index])
     assert aligner.predict(photo, boxes[-1]).points[0].equal(faces.points[-1])
+
+
+def test_points_off_the_picture_are_not_visible(aligner, photo, photo_face):
+    faces = aligner.predict(photo[:310], photo_face.boxes)
+    assert faces.visible.equal(faces.points[..., 1] <= 309.5)
+    assert faces.visible[0, 30] and not faces.visible[0, 8]
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 900, 3), (240, 320, 3)])
