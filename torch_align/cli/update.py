@@ -13,7 +13,7 @@ from torch_align.data.faceset import FaceSet
 from torch_align.evaluation import face_errors, labels_scheme
 from torch_align.model_file import check_destination
 from torch_align.schemes import BOX_NORMALISER
-from torch_align.solvers.update import Updater, UpdateRule
+from torch_align.solvers.update import UpdateRule, learning_stages
 
 
 def run(options: argparse.Namespace) -> int:
@@ -22,7 +22,7 @@ def run(options: argparse.Namespace) -> int:
     rule = {"lr": options.lr, "passes": options.passes, "inertia": options.inertia}
     rule["remember"] = not options.forget
     cascade: Any = aligner.landmarker
-    Updater(cascade, UpdateRule(**rule))  # Refuses bad settings before any face is read.
+    learning_stages(cascade, UpdateRule(**rule))  # Refuses bad settings before any face is read.
     data = FaceSet(
         options.data,
         options.boxes,

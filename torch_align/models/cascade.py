@@ -125,9 +125,8 @@ class Cascade(nn.Module):
         """The start, and the shape after each of the first `stages` stages."""
         pyramid.check_shapes(start, len(self.scheme))
         stages = len(self.stages) if stages is None else stages
-        if plan := self._plans.get(
-            self, start, *(part for part in pyramid[:1] if torch.is_tensor(part))
-        ):
+        tensors = (start,) if self.of_trees else (start, pyramid.pixels)
+        if plan := self._plans.get(self, *tensors):
             arrays = plan.refine(pyramid, start.contiguous().numpy(force=True), stages)
             return [torch.from_numpy(array) for array in arrays]
         shapes = [start]

@@ -69,9 +69,10 @@ class ForestSolver(torch.optim.Optimizer):
         blocks, draw = list(self._blocks(masked)), self._prior(places, random)
         total = np.sum([block.rows.sum(0, dtype=np.float64) for block in blocks], 0)
 
+        weights = slice(width, 2 * width if masked else width + 1)
+
         def means(sums: Array) -> Array:
-            weights = sums[..., width : 2 * width if masked else width + 1]
-            return sums[..., :width] / np.maximum(weights, 1)
+            return sums[..., :width] / np.maximum(sums[..., weights], 1)
 
         def gain(sums: Array) -> Array:
             return (sums[..., :width] * means(sums)).sum(-1)
@@ -99,8 +100,7 @@ class ForestSolver(torch.optim.Optimizer):
                 leaves = np.rint(leaves).clip(-127, 127) if forest.narrow else leaves
                 steps = (leaves * unit).astype(np.float32)
                 list(pool.map(take_steps, blocks))
-                weights = sums[:, width : 2 * width if masked else width + 1]
-                total[:width] -= (weights * steps).sum(0)
+                total[:width] -= (sums[:, weights] * steps).sum(0)
 
                 table = torch.from_numpy(np.concatenate(splits))
                 forest.pairs[tree], forest.thresholds[tree] = table[:, :2], table[:, 2] + 0.5

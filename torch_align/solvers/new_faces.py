@@ -19,7 +19,7 @@ from torch_align.images import Channels, ImageLike, Picture
 from torch_align.models import Cascade
 from torch_align.processes import alone
 from torch_align.schemes import SCHEMES, Scheme
-from torch_align.solvers.update import Updater, UpdateRule
+from torch_align.solvers.update import Updater, UpdateRule, learning_stages
 from torch_align.threads import map_threads
 
 # Milder than in training: the new faces' own look is what there is to learn.
@@ -44,7 +44,7 @@ def learn_faces(
     augmentation: Augmentation | None,
 ) -> None:
     """`Aligner.update`. The cascade changes only once everything has gone well."""
-    Updater(cascade, rule)  # Refuses a model that cannot learn, before any picture is read.
+    learning_stages(cascade, rule)  # Refuses an unfit model before any picture is read.
     labels = _labels(points, len(images), cascade.scheme, scheme)
     corners = cascade.boxes_for(labels).numpy() if boxes is None else box_array(boxes)
     if len(corners) != len(images):

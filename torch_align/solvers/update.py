@@ -60,6 +60,23 @@ class UpdateRule:
         return DeltaR(cascade.parameters(), self.lr, self.ridge, self.remember, self.inertia)
 
 
+def learning_stages(cascade: Cascade, rule: UpdateRule) -> list[int]:
+    """The indices of the stages that an update changes. Refuses a model that cannot take it."""
+    if not cascade.reference.any():
+        raise ValueError("the cascade has no reference face: train it before updating it")
+    regressors = dict(enumerate(stage.regressor for stage in cascade.stages))
+    learning = [i for i, each in regressors.items() if isinstance(each, Linear | Network)]
+    if not learning:
+        raise ValueError("only Linear and Network stages can be updated, and this model has none")
+    for index in learning if rule.remember else ():
+        if regressors[index].memory["trained"] is None:
+            raise ValueError(
+                f"stage {index} has no memory of its training faces, and would forget them: "
+                "train it with ClosedFormFit or GradientFit, or pass remember=False"
+            )
+    return learning
+
+
 class Updater:
     """For each of `stages` in turn: `add` every batch, `adapt`, then step the optimiser.
 
@@ -68,20 +85,7 @@ class Updater:
     """
 
     def __init__(self, cascade: Cascade, rule: UpdateRule) -> None:
-        if not cascade.reference.any():
-            raise ValueError("the cascade has no reference face: train it before updating it")
-        regressors = dict(enumerate(stage.regressor for stage in cascade.stages))
-        learning = [i for i, each in regressors.items() if isinstance(each, Linear | Network)]
-        if not learning:
-            raise ValueError(
-                "only Linear and Network stages can be updated, and this model has none"
-            )
-        for index in learning if rule.remember else ():
-            if regressors[index].memory["trained"] is None:
-                raise ValueError(
-                    f"stage {index} has no memory of its training faces, and would forget them: "
-                    "train it with ClosedFormFit or GradientFit, or pass remember=False"
-                )
+        learning = learning_stages(cascade, rule)
         self.cascade, self.rule, self.stages = cascade, rule, learning * rule.passes
         self._waiting: list[Samples] = []
 
