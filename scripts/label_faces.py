@@ -19,6 +19,7 @@ from torch_align.data import FaceSet
 from torch_align.data.labels import LabelledFace
 from torch_align.files import write_atomically
 from torch_align.geometry import box_size
+from torch_align.results import pts_text
 
 # The largest mean and single distances from the true points, in box sizes.
 MOST_MEAN, MOST_SINGLE = 0.04, 0.085
@@ -49,8 +50,7 @@ def main() -> None:
         five = teacher.scheme.convert(points, data.scheme).numpy()
         distances = np.linalg.norm(five - face.points, axis=1) / box_size(face.box)
         if distances.mean() <= MOST_MEAN and distances.max() <= MOST_SINGLE:
-            lines = [f"{x + 1:.2f} {y + 1:.2f}" for x, y in points.tolist()]
-            text = "\n".join(["version: 1", f"n_points: {len(lines)}", "{", *lines, "}", ""])
+            text = pts_text(points.tolist())
             write_atomically((arguments.out / face.name).with_suffix(".pts"), text.encode())
             shutil.copyfile(face.path, arguments.out / face.name)
             kept += 1

@@ -1,43 +1,43 @@
 """A detector and a landmarker as one module."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, overload
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from torch_align.augmentation import Augmentation
-from torch_align.boxes import BoxesLike, box_array, check_box
+from torch_align.boxes import MOST_FACES, BoxesLike, box_array, check_box
 from torch_align.detectors import DetectorLike, as_detector, load_detector
 from torch_align.dlib_file import read_dlib
 from torch_align.faces import Faces
-from torch_align.images import Channels, ImageLike, Picture
+from torch_align.fitting import Fits, Landmarker, fit_faces
+from torch_align.images import Array, Channels, ImageLike, Picture
 from torch_align.model_file import WEIGHTS, ModelCard, ModelFileError, read_model, write_model
-from torch_align.models import Cascade, TreeCascade
+from torch_align.models import MTCNN, Cascade, Judge, MultiView, TreeCascade
 from torch_align.models.cascade import Images
 from torch_align.models.detector import DEFAULT_MIN_FACE, Detections, FaceDetector
+from torch_align.models.judge import FACE, chance_of_good_fit
+from torch_align.mtcnn_file import holds_published_mtcnn, read_published_mtcnn
 from torch_align.names import DEFAULT_MODEL, MODEL_NAMES
-from torch_align.ops import kernels
-from torch_align.schemes import SCHEMES, Scheme, get_scheme
+from torch_align.schemes import FIVE, IBUG68, Scheme, get_scheme
 from torch_align.solvers.new_faces import UPDATE_AUGMENTATION, learn_faces
 from torch_align.solvers.update import UpdateRule
+from torch_align.threads import map_ahead, survive_fork
+from torch_align.tracking import DETECT_EVERY, Tracker
+from torch_align.video import Video
 
 # Below this the detector enlarges the picture more than twice over, and finds little for it.
 LEAST_MIN_FACE = 12
-# Faces in one pass of the landmarker, which bounds the memory.
-_BATCH = 256
-
-
-class Landmarker(Protocol):
-    scheme: Scheme
-
-    def __call__(self, images: Images, boxes: BoxesLike) -> Tensor:
-        """B images and (B, 4) boxes to (B, L, 2) points."""
+# Detections scoring this far under the detector's threshold, in logits, may be saved by the judge.
+_DOUBT = 1.0
+# How much the judge's logit of a face counts beside the detector's, from where, and at most.
+_JUDGE_WEIGHT, _EVEN_LOGIT, _MOST_SWAY = 0.25, 1.0, 1.5
 
 
 class Aligner(nn.Module):
@@ -48,6 +48,7 @@ class Aligner(nn.Module):
         detector: By default the one that ships. Otherwise a `Detector`, a detector's file, or a
             function from an RGB array to (N, 4) boxes or to a tuple of boxes and scores.
         card: What `save` records of the model.
+        judge: Scores the fits, and drops the false faces of a `FaceDetector`.
     """
 
     def __init__(
@@ -55,14 +56,19 @@ class Aligner(nn.Module):
         landmarker: Landmarker,
         detector: DetectorLike | None = None,
         card: ModelCard | None = None,
+        judge: Judge | None = None,
     ) -> None:
         super().__init__()
         if isinstance(landmarker, Cascade) and not landmarker.reference.any():
             raise ValueError("the cascade has no reference face: train it first")
-        self.landmarker, self.detector = landmarker, as_detector(detector)
+        if judge is not None and judge.scheme != landmarker.scheme:
+            raise ValueError(f"the judge is not for the scheme {landmarker.scheme.name!r}")
+        finds_faces = detector is None and isinstance(landmarker, MTCNN)
+        self.landmarker, self.judge = landmarker, judge
+        self.detector = landmarker if finds_faces else as_detector(detector)
         self.card = card or ModelCard()
         # Whoever brings a detector may be keeping clear of our weights.
-        self._may_guide = detector is None and landmarker.scheme in SCHEMES.values()
+        self._may_guide = detector is None and landmarker.scheme in (IBUG68, FIVE)
 
     @property
     def scheme(self) -> Scheme:
@@ -70,6 +76,7 @@ class Aligner(nn.Module):
 
     def forward(self, images: Images, boxes: BoxesLike) -> Tensor:
         """(B, C, H, W) images in [0, 1] and (B, 4) boxes to (B, L, 2) points, with gradients."""
+        survive_fork()
         return self.landmarker(images, boxes)
 
     def detect(
@@ -82,54 +89,172 @@ class Aligner(nn.Module):
     ) -> Detections:
         """The boxes and scores alone, on the CPU. The arguments are `predict`'s."""
         check_limits(min_face, max_faces)
+        survive_fork()
         found = Detections(*self.detector.find_faces(Picture.of(image, channels), min_face))
         return Detections(*(column[:max_faces] for column in found.at_least(min_face)))
 
+    @overload
     def predict(
+        self, image: ImageLike, boxes: BoxesLike | None = None, **options: Any
+    ) -> Faces: ...
+
+    @overload
+    def predict(
+        self, image: Sequence[ImageLike], boxes: Sequence[Any] | None = None, **options: Any
+    ) -> list[Faces]: ...
+
+    def predict(  # type: ignore[misc]
         self,
-        image: ImageLike,
-        boxes: BoxesLike | None = None,
+        image: Any,
+        boxes: Any = None,
         *,
         channels: Channels = "rgb",
         min_face: float = DEFAULT_MIN_FACE,
         max_faces: int | None = None,
-    ) -> Faces:
-        """The faces of one picture, without gradients, on the model's device.
+    ) -> Faces | list[Faces]:
+        """The faces of a picture, or of each of a list, without gradients, on the model's device.
 
         Args:
             image: A path, a PIL image, an RGB or grey array, or a CHW tensor. Floats are in
                 [0, 1]. A file's or PIL image's EXIF rotation is applied first.
             boxes: (N, 4) x0, y0, x1, y1, or one box. The result has one face a box, in order.
-                Without boxes the detector finds the faces, and they come best first.
+                Without boxes the detector finds the faces, and they come best first. For a list
+                of pictures, a list with the boxes, or None, of each.
             channels: "bgr" for OpenCV's arrays.
             min_face: The height in pixels, hairline to chin, of the smallest face to detect.
                 Somewhat smaller ones may be found too. Detection is faster when it is larger.
-            max_faces: Keep only this many of the best detections.
+            max_faces: Keep only this many of the best faces.
         """
+        if isinstance(image, list | tuple):
+            return self._predict_each(image, boxes, channels, min_face, max_faces)
         picture = Picture.of(image, channels)
         if boxes is None:
-            found = self.detect(picture, min_face=min_face, max_faces=max_faces)
-            array, scores = found.boxes.numpy(), found.scores.numpy()
-            if isinstance(self.landmarker, TreeCascade):
-                guide = _shipped_guide() if self._may_guide and len(array) else None
-                array = self.landmarker.from_detections(picture, array, guide)
-        else:
-            array = box_array(boxes)
-            scores = np.ones(len(array), np.float32)
-            for index, box in enumerate(array.tolist()):
-                check_box(box, picture.width, picture.height, f"box {index}")
+            check_limits(min_face, max_faces)
+            return self.find(picture, min_face)[:max_faces]
+        array = box_array(boxes)
+        if len(array) > MOST_FACES:
+            raise ValueError(f"{len(array):,} boxes are past the limit of {MOST_FACES:,} a picture")
+        for index, box in enumerate(array.tolist()):
+            check_box(box, picture.width, picture.height, f"box {index}")
+        return self.as_faces(picture, array, self.fit(picture, array))
 
-        parts = []
+    def _predict_each(
+        self,
+        images: Sequence[Any],
+        boxes: Any,
+        channels: Channels,
+        min_face: float,
+        max_faces: int | None,
+    ) -> list[Faces]:
+        if boxes is not None and len(boxes) != len(images):
+            raise ValueError(
+                f"got {len(images)} images but boxes for {len(boxes)}: pass a list an image"
+            )
+        results: list[Faces] = []
+
+        def decoded(image: Any) -> Picture | Any:
+            # Only files: a PIL image may be in the list twice, and cannot be decoded by two threads.
+            return Picture(image) if isinstance(image, str | os.PathLike) else image
+
+        try:
+            for image in map_ahead(decoded, images):
+                own = None if boxes is None else boxes[len(results)]
+                picture = Picture.of(image, channels)
+                results.append(self.predict(picture, own, min_face=min_face, max_faces=max_faces))
+        except (ValueError, TypeError) as error:
+            raise type(error)(f"image {len(results)}: {error}") from None
+        return results
+
+    def track(
+        self,
+        frames: str | os.PathLike[str] | int | Iterable[ImageLike],
+        *,
+        channels: Channels = "rgb",
+        **options: Any,
+    ) -> Iterator[Faces]:
+        """The faces of each frame in turn, with their `ids`, and in the order of those.
+
+        Args:
+            frames: A video's path, a camera's index, or images as `predict` takes them.
+            channels: "bgr" for OpenCV's arrays.
+            options: Those of `tracker`.
+        """
+        tracker = self.tracker(**options)
+        images = Video(frames) if isinstance(frames, str | os.PathLike | int) else iter(frames)
+        return (tracker(image, channels) for image in images)
+
+    def tracker(
+        self,
+        *,
+        min_face: float = DEFAULT_MIN_FACE,
+        max_faces: int | None = None,
+        smooth: bool = True,
+        detect_every: int = DETECT_EVERY,
+    ) -> Tracker:
+        """A function from each frame to its faces, for a loop of your own.
+
+        Args:
+            min_face: As for `predict`.
+            max_faces: While this many are followed, no more are looked for.
+            smooth: Steady the points.
+            detect_every: New faces are looked for after this many frames, and when one is lost.
+        """
+        check_limits(min_face, max_faces)
+        return Tracker(self, min_face, max_faces, smooth, detect_every)
+
+    def fit(self, picture: Picture, boxes: Array, starts: Array | None = None) -> Fits:
+        """`fit_faces` in one picture, without gradients."""
+        survive_fork()
+        parts: Any = self._modules  # nn.Module's attribute look-up is twenty times slower.
+        landmarker = parts.get("landmarker") or self.landmarker
         with torch.set_grad_enabled(False):
-            for first in range(0, len(array) or 1, _BATCH):
-                batch = array[first : first + _BATCH]
-                parts.append(self.landmarker([picture] * len(batch), batch))
-        points = parts[0] if len(parts) == 1 else torch.cat(parts)
-        inside = kernels.in_picture(points.numpy(force=True), picture.width, picture.height)
-        fields = (points, *map(torch.from_numpy, (array, scores, inside)))
-        if points.is_cpu and points.dtype == torch.float32:
-            return Faces(*fields)
-        return Faces(points.float(), *(field.to(points.device) for field in fields[1:]))
+            return fit_faces(landmarker, parts.get("judge"), [picture] * len(boxes), boxes, starts)
+
+    def find(self, picture: Picture, min_face: float) -> Faces:
+        """Every face that the detector finds and the judge allows, best first."""
+        survive_fork()
+        detector, landmarker = self.detector, self.landmarker
+        if isinstance(landmarker, MTCNN) and detector is landmarker:
+            found, points = landmarker.find_points(picture, min_face)
+            fits = Fits(points.to(next(landmarker.parameters()).device))
+            return self.as_faces(picture, found.boxes.numpy(), fits, found.scores)
+        is_checked = self.judge is not None and isinstance(detector, FaceDetector)
+        if isinstance(detector, FaceDetector) and is_checked:
+            bar = detector.threshold.cpu().float().logit()
+            found = detector.find_faces(picture, min_face, (bar - _DOUBT).sigmoid().item())
+            found = found.at_least(min_face)
+        else:
+            found = self.detect(picture, min_face=min_face)
+        boxes = found.boxes.numpy()
+        if isinstance(landmarker, TreeCascade):
+            guide = _shipped_guide() if self._may_guide and len(boxes) else None
+            boxes = landmarker.from_detections(picture, boxes, guide)
+        fits = self.fit(picture, boxes)
+        faces = self.as_faces(picture, boxes, fits, found.scores)
+        if fits.logits is None:
+            return faces
+        order = faces.scores.argsort(descending=True, stable=True).cpu()
+        if is_checked:
+            sway = _JUDGE_WEIGHT * (fits.logits[:, FACE].cpu() - _EVEN_LOGIT)
+            order = order[(found.scores.logit() + sway.clamp(-_MOST_SWAY, _DOUBT) > bar)[order]]
+        return faces[order]
+
+    def as_faces(
+        self, picture: Picture, boxes: Array, fits: Fits, scores: Tensor | None = None
+    ) -> Faces:
+        """The scores are the judge's, or else these, or else 1."""
+        points, corners = fits.points, torch.from_numpy(boxes)
+        if fits.logits is not None:
+            scores = torch.from_numpy(chance_of_good_fit(fits.logits.numpy(force=True)))
+        elif scores is None:
+            scores = torch.ones(len(boxes))
+        if not (points.is_cpu and points.dtype == torch.float32):
+            points = points.float()
+            corners, scores = corners.to(points), scores.to(points)
+        landmarker: Any = self._modules.get("landmarker") or self.landmarker
+        views = () if fits.fitness is None else (fits.fitness, landmarker.yaws)
+        size = picture.width, picture.height
+        return Faces(points, corners, scores, landmarker.scheme, size, *views)
 
     def update(
         self,
@@ -176,6 +301,8 @@ class Aligner(nn.Module):
     def parts(self) -> dict[str, Any]:
         """The modules that go into the model's file."""
         parts: dict[str, Any] = {"landmarker": self.landmarker}
+        if self.judge is not None:
+            parts["judge"] = self.judge
         if isinstance(self.detector, FaceDetector) and not _is_shipped(self.detector):
             parts["detector"] = self.detector
         return parts
@@ -214,7 +341,8 @@ def load(
     """Open a shipped model by name, or a model file. Nothing is downloaded.
 
     Args:
-        model: One of `MODEL_NAMES`, or the path of our model file or of dlib's .dat file.
+        model: One of `MODEL_NAMES`, or the path of our model file, of dlib's .dat file, or of a
+            folder with the published MTCNN's pnet.pt, rnet.pt and onet.pt.
         device: Where the model runs, and where its results are.
         detector: Replaces the file's detector, or the one that ships; see `Aligner`.
 
@@ -223,6 +351,9 @@ def load(
     torch.Size([0, 68, 2])
     """
     path = WEIGHTS / f"{model}.safetensors" if model in MODEL_NAMES else Path(model).expanduser()
+    if holds_published_mtcnn(path):
+        card = ModelCard(f"The published MTCNN in {path.name}", "That of the original files.")
+        return Aligner(read_published_mtcnn(path), detector, card).to(device).eval()
     if not path.is_file():
         names = ", ".join(MODEL_NAMES)
         raise FileNotFoundError(f"{model}: is neither a model file nor a shipped model ({names})")
@@ -230,7 +361,7 @@ def load(
         card = ModelCard(f"dlib's shape predictor {path.name}", "That of the original file.")
         return Aligner(read_dlib(path), detector, card).to(device).eval()
     parts, card = read_model(path)
-    if not isinstance(parts.get("landmarker"), Cascade):
+    if not isinstance(parts.get("landmarker"), Cascade | MultiView | MTCNN):
         raise ModelFileError(f"{path}: holds no landmark model; a detector goes in `detector=`")
     chosen = parts.get("detector") if detector is None else detector
-    return Aligner(parts["landmarker"], chosen, card).to(device).eval()
+    return Aligner(parts["landmarker"], chosen, card, parts.get("judge")).to(device).eval()

@@ -14,6 +14,7 @@ from torch_align.boxes import FOREHEAD, box_array, check_box
 from torch_align.images import Array, Picture
 from torch_align.model_file import WEIGHTS, ModelFileError, read_model
 from torch_align.models.detector import Detections, FaceDetector
+from torch_align.mtcnn_file import holds_published_mtcnn, read_published_mtcnn
 
 
 @runtime_checkable
@@ -35,10 +36,14 @@ def load_detector(path: str | os.PathLike[str] | None = None) -> FaceDetector:
 
 
 def as_detector(detector: DetectorLike | None) -> Detector:
-    """A detector from one, a function, our model file, YuNet's .onnx file, or None for ours."""
+    """A detector from one, a function, our model file, YuNet's or MTCNN's files, or None for ours."""
     if detector is None:
         return load_detector()
+    if detector == "mtcnn":
+        return read_model(WEIGHTS / "mtcnn.safetensors")[0]["landmarker"]
     if isinstance(detector, str | os.PathLike):
+        if holds_published_mtcnn(Path(detector)):
+            return read_published_mtcnn(Path(detector))
         return (
             YuNet(detector) if Path(detector).suffix.lower() == ".onnx" else load_detector(detector)
         )

@@ -19,9 +19,9 @@ from torch_align.model_file import ModelFileError
 from torch_align.models import Forest, Pixels, Stage, TreeCascade
 from torch_align.models.trees import MOST_DEPTH, MOST_PIXELS
 from torch_align.ops.kernels import exact_kernel
-from torch_align.schemes import guess_scheme
+from torch_align.schemes import MOST_POINTS, guess_scheme
 
-MOST_POINTS, MOST_STAGES = 10_000, 1000
+MOST_STAGES = 1000
 # In box units. Trained values are under 1, and larger ones could sum to infinity.
 _LARGEST_VALUE = 1000
 # `TreeCascade.usual_box` for dlib's frontal detector: the median on 300-W's training faces.
@@ -187,6 +187,8 @@ def write_dlib(path: str | os.PathLike[str], cascade: TreeCascade) -> None:
     """Save, atomically, a file that `dlib.shape_predictor` opens."""
     if not isinstance(cascade, TreeCascade):
         raise ValueError("only a tree model can be written for dlib, which has no HOG stages")
+    if any(stage.features.partners is not None for stage in cascade.stages):
+        raise ValueError("dlib has no pixels between two points, and this model reads such pixels")
     parts = []
 
     def put(layout: Array, *tensors: torch.Tensor) -> None:

@@ -1,11 +1,15 @@
 """Landmarks drawn over their pictures."""
 
+from itertools import pairwise
+
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_align.geometry import box_size, extent
+from torch_align.faces import Faces
+from torch_align.geometry import box_size
+from torch_align.head import head_of
 from torch_align.images import Array, ImageLike, Picture
 from torch_align.schemes import Scheme
 
@@ -13,20 +17,55 @@ _GREEN, _WHITE, _RED = (40, 220, 90), (255, 255, 255), (255, 60, 60)
 # OpenCV draws at sub-pixel positions given in fixed point.
 _BITS = 4
 _TILE = 256
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
-def draw(image: ImageLike, points: Tensor | Array, scheme: Scheme) -> Array:
-    """An (H, W, 3) RGB uint8 copy of a picture, with (N, L, 2) points and their outlines."""
-    canvas = Picture.of(image).rgb().copy()
+def draw(image: ImageLike, points: Faces | Tensor | Array, scheme: Scheme | None = None) -> Array:
+    """An (H, W, 3) RGB uint8 copy of a picture, with landmarks and their outlines.
+
+    Args:
+        image: As `predict` takes it.
+        points: What `predict` gave, or (N, L, 2) points. Those that the face hides are left out.
+        scheme: What bare points mean.
+    """
+    canvas, ids = Picture.of(image).rgb().copy(), []
+    if isinstance(points, Faces):
+        points, scheme, ids = (
+            points.points,
+            points.scheme,
+            [] if points.ids is None else points.ids.tolist(),
+        )
     points = torch.as_tensor(points).detach().float().cpu()
-    if points.shape[-2:] != (len(scheme), 2):
-        raise ValueError(f"points must be (N, {len(scheme)}, 2), not {tuple(points.shape)}")
-    for face in points.reshape(-1, len(scheme), 2):
-        width = max(box_size(extent(face)).item() / 150, 0.5)
-        fixed = _fixed_point(face)
-        lines = [fixed[run] for run in scheme.outlines]
+    if scheme is None or points.shape[-2:] != (len(scheme), 2):
+        raise ValueError(f"points must be (N, L, 2) with a scheme of L, not {tuple(points.shape)}")
+    faces = points.reshape(-1, len(scheme), 2).numpy()
+    shown = np.isfinite(faces).all(2)
+    if head := head_of(scheme):
+        shown &= head.in_view(head.fit(faces).angles[:, 0])
+    for number, (face, seen) in enumerate(zip(faces, shown, strict=True)):
+        if not seen.any():
+            continue
+        width, fixed = max(np.ptp(face[seen], 0).prod() ** 0.5 / 150, 0.5), _fixed_point(face)
+        lines = [
+            fixed[[a, b]]
+            for run in scheme.outlines
+            for a, b in pairwise(run)
+            if seen[a] and seen[b]
+        ]
         cv2.polylines(canvas, lines, False, _GREEN, max(round(width), 1), cv2.LINE_AA, _BITS)
-        _dots(canvas, face, 1.3 * width, _WHITE if lines else _GREEN)
+        _dots(canvas, face[seen], 1.3 * width, _WHITE if lines else _GREEN)
+        if ids:
+            corner = (face[seen].min(0) - (0, 8 * width)).astype(int).tolist()
+            cv2.putText(
+                canvas,
+                str(ids[number]),
+                corner,
+                _FONT,
+                0.8 * width,
+                _GREEN,
+                round(width + 1),
+                cv2.LINE_AA,
+            )
     return canvas
 
 
@@ -38,17 +77,17 @@ def draw_tile(
     shift = _TILE / 2 - (box[:2] + box[2:]).cpu() / 2 * scale
     matrix = np.array([[scale, 0, shift[0]], [0, scale, shift[1]]], np.float64)
     tile = cv2.warpAffine(Picture.of(image).rgb(), matrix, (_TILE, _TILE))
-    _dots(tile, labels.cpu() * scale + shift, 1.5, _RED)
+    _dots(tile, (labels.cpu() * scale + shift).numpy(), 1.5, _RED)
     tile = draw(tile, (points.cpu() * scale + shift).unsqueeze(0), scheme)
     tile[:28, :56] = 0
-    cv2.putText(tile, caption, (6, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.6, _GREEN, 1, cv2.LINE_AA)
+    cv2.putText(tile, caption, (6, 20), _FONT, 0.6, _GREEN, 1, cv2.LINE_AA)
     return tile
 
 
-def _fixed_point(points: Tensor) -> Array:
-    return (points * 2**_BITS).round().int().numpy()
+def _fixed_point(points: Array) -> Array:
+    return np.rint(np.nan_to_num(points) * 2**_BITS).astype(np.int32)
 
 
-def _dots(canvas: Array, points: Tensor, radius: float, colour: tuple[int, int, int]) -> None:
-    for centre in _fixed_point(points[points.isfinite().all(1)]).tolist():
+def _dots(canvas: Array, points: Array, radius: float, colour: tuple[int, int, int]) -> None:
+    for centre in _fixed_point(points[np.isfinite(points).all(1)]).tolist():
         cv2.circle(canvas, centre, round(radius * 2**_BITS), colour, -1, cv2.LINE_AA, _BITS)

@@ -1,9 +1,11 @@
 """Finding files, and writing them so that a failure leaves the old one as it was."""
 
 import os
+import stat
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TextIO
 
 
 def _raise(error: OSError) -> None:
@@ -20,20 +22,54 @@ def find_files(root: Path, on_error: Callable[[OSError], None] = _raise) -> Iter
         yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
 
 
+def relative_name(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path.parent.resolve(), folder.resolve()), path.name).as_posix()
+
+
+class PartialFile:
+    """A file that is written under another name, and takes its own at the end of a `with` block.
+
+    If the block fails, the old file stays. What was written is left beside it if it is marked as
+    worth keeping; unless it is, it never replaces the old file.
+
+    Attributes:
+        partial: Where to write.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], hidden: bool = False) -> None:
+        self.target, self.is_worth_keeping, self._hidden = Path(path).resolve(), False, hidden
+        self.target.parent.mkdir(parents=True, exist_ok=True)
+        if self.target.is_dir():
+            raise IsADirectoryError(f"{path}: is a folder, not a file")
+        stem = "" if hidden else self.target.stem[:40]
+        self.partial = self.target.with_name(
+            f"{stem}.{uuid.uuid4().hex[:8]}.partial{self.target.suffix}"
+        )
+
+    def __enter__(self) -> "PartialFile":
+        self.partial.touch(exist_ok=False)
+        if self.target.exists():
+            self.partial.chmod(self.target.stat().st_mode | stat.S_IWUSR)
+        return self
+
+    def open_text(self) -> TextIO:
+        return self.partial.open("w", encoding="utf-8", errors="surrogateescape", newline="")
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and self.is_worth_keeping and not self._hidden:
+            error.add_note(f"what was done is in {self.partial}")
+            return
+        try:
+            if error is None and self.is_worth_keeping:
+                with self.partial.open("ab") as file:
+                    os.fsync(file.fileno())
+                self.partial.replace(self.target)
+        finally:
+            self.partial.unlink(missing_ok=True)
+
+
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
     """Replace `path` with `content` in one step, making its folder if need be."""
-    target = Path(path).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if target.is_dir():
-        raise IsADirectoryError(f"{path}: is a folder, not a file")
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            if target.exists():
-                partial.chmod(target.stat().st_mode)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with PartialFile(path, hidden=True) as file:
+        file.partial.write_bytes(content)
+        file.is_worth_keeping = True

@@ -1,6 +1,9 @@
 """Pictures as callers have them, read a region at a time and without copying the rest."""
 
+import copy
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -15,6 +18,7 @@ ImageLike: TypeAlias = "str | os.PathLike[str] | Image.Image | Array | torch.Ten
 Channels: TypeAlias = Literal["rgb", "bgr"]
 Region: TypeAlias = tuple[int, int, int, int]
 
+MOST_PIXELS = 250_000_000
 LUMA = (0.299, 0.587, 0.114)
 IMAGE_SUFFIXES: tuple[str, ...] = (
     ".jpg",
@@ -42,6 +46,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = (5, 6, 7, 8)
 _LAYOUTS = "arrays are (H, W) or (H, W, C), tensors are (H, W) or (C, H, W), with C of 1, 3 or 4"
 
 
@@ -49,19 +54,47 @@ class UnreadableImageError(OSError):
     """A file cannot be decoded as a picture."""
 
 
-def read_image(path: str | os.PathLike[str]) -> Image.Image:
-    """Decode a file, turned upright as its EXIF tag says."""
+def check_size(width: int, height: int, name: str = "the image") -> None:
+    if width * height > MOST_PIXELS:
+        limit = f"the limit of {MOST_PIXELS // 10**6} megapixels"
+        raise ValueError(f"{name}, of {width:,} x {height:,} pixels, is past {limit}")
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
     try:
         # Given a path, Pillow maps some TIFFs into memory and then turns them wrongly.
         with Path(path).open("rb") as file:
-            return _upright(Image.open(file))
+            yield Image.open(file)
+        return
     except FileNotFoundError:
         raise FileNotFoundError(f"{path}: no such file") from None
     except Image.UnidentifiedImageError:
-        cause = "it is empty, damaged or not a picture"
+        is_heif = Path(path).suffix.lower() in (".heic", ".heif")
+        cause = "convert HEIC to JPEG first" if is_heif else "it is empty, damaged or not a picture"
     except Exception as error:  # Decoders raise all kinds for damaged files.
         cause = getattr(error, "strerror", None) or str(error)
     raise UnreadableImageError(f"{path}: cannot be read: {cause}")
+
+
+def read_image(path: str | os.PathLike[str]) -> Image.Image:
+    """Decode a file, turned upright as its EXIF tag says."""
+    with _opened(path) as image:
+        return _upright(image)
+
+
+def _header(path: Path) -> tuple[tuple[int, int], int]:
+    """A file's size as stored, and its EXIF orientation."""
+    with _opened(path) as image:
+        orientation, size = image.getexif().get(ExifTags.Base.Orientation, 1), image.size
+        is_turned = image.format == "TIFF" and orientation in _SIDEWAYS  # Pillow has turned it.
+        return size[::-1] if is_turned else size, orientation
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """A file's width and height once it is upright, from its header alone."""
+    size, orientation = _header(path)
+    return size[::-1] if orientation in _SIDEWAYS else size
 
 
 class Picture:
@@ -93,6 +126,7 @@ class Picture:
             raise TypeError(f"an image is {kinds}, not {type(image).__name__}")
         if not self.width or not self.height:
             raise ValueError(f"the image is empty: {self.width} x {self.height} pixels")
+        check_size(self.width, self.height)
 
     @classmethod
     def of(cls, image: ImageLike, channels: Channels = "rgb") -> "Picture":
@@ -142,6 +176,14 @@ class Picture:
             return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if self.bgr else pixels
 
+    def mirrored(self, region: Region) -> "Picture":
+        """A region, flipped from left to right."""
+        picture, pixels = copy.copy(self), self.region(*region)
+        picture._source = cv2.flip(pixels, 1).reshape(pixels.shape)
+        picture.height, picture.width = pixels.shape[:2]
+        picture._checks_range = False
+        return picture
+
     def as_bytes(self, pixels: Array) -> Array:
         """The float pixels of a `region`, as uint8."""
         scaled = cv2.convertScaleAbs(np.maximum(pixels, 0), alpha=255 / self.white)
@@ -163,20 +205,18 @@ class Picture:
 def stored_to_upright(path: Path) -> Array:
     """The (2, 3) map from a file's pixels as stored to its upright frame, from its header alone."""
     try:
-        with path.open("rb") as file, Image.open(file) as image:
-            orientation, size = image.getexif().get(ExifTags.Base.Orientation, 1), image.size
-            if image.format == "TIFF":  # Pillow gives these their upright size.
-                size = size[::-1] if orientation in (5, 6, 7, 8) else size
-    except Exception:  # Whoever reads the pixels will say what is wrong.
+        size, orientation = _header(path)
+    except OSError:  # Whoever reads the pixels will say what is wrong.
         return np.eye(2, 3)
     turn = np.eye(2, 3)
     for axis, flipped in enumerate(((2, 3, 7, 8), (3, 4, 6, 7))):
         if orientation in flipped:
             turn[axis, axis], turn[axis, 2] = -1, size[axis] - 1
-    return turn[::-1] if orientation in (5, 6, 7, 8) else turn
+    return turn[::-1] if orientation in _SIDEWAYS else turn
 
 
 def _upright(image: Image.Image) -> Image.Image:
+    check_size(*image.size)
     image.load()
     # Not ImageOps.exif_transpose: it rewrites the other tags, and fails on any that is mistyped.
     turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))

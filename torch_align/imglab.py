@@ -4,7 +4,6 @@ Coordinates are 0-based whole numbers, and a box includes its last pixel. dlib i
 EXIF rotation, so they are in the frame of the pixels as stored, and are turned here.
 """
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,11 @@ from xml.sax.saxutils import quoteattr
 
 import numpy as np
 
+from torch_align.files import relative_name
 from torch_align.images import Array, stored_to_upright
+
+IMGLAB_START = "<?xml version='1.0' encoding='UTF-8'?>\n<dataset>\n<images>\n"
+IMGLAB_END = "</images>\n</dataset>\n"
 
 
 class Box(NamedTuple):
@@ -95,21 +98,22 @@ def read_imglab(path: Path) -> list[Box]:
     return [box for box in reader.boxes if box.parts]
 
 
+def imglab_element(folder: Path, path: Path, boxes: Array, points: Array) -> str:
+    """One picture's part of a file for `folder`, from its (N, 4) boxes and (N, L, 2) points."""
+    back = np.linalg.inv(np.vstack((stored_to_upright(path), [0, 0, 1])))[:2]
+    lines = [f"  <image file={quoteattr(relative_name(path, folder))}>"]
+    for box, face in zip(boxes, points, strict=True):
+        ends = np.sort(np.rint(_turned(back, box.reshape(2, 2))).astype(int), 0)
+        (left, top), (width, height) = ends[0], ends[1] - ends[0] + 1
+        lines.append(f"    <box top='{top}' left='{left}' width='{width}' height='{height}'>")
+        # Padded, because dlib orders the names as text.
+        digits = len(str(len(face) - 1))
+        for index, (x, y) in enumerate(np.rint(_turned(back, face)).astype(int).tolist()):
+            lines.append(f"      <part name='{index:0{digits}}' x='{x}' y='{y}'/>")
+        lines.append("    </box>")
+    return "\n".join([*lines, "  </image>", ""])
+
+
 def imglab_text(folder: Path, pictures: Iterable[tuple[Path, Array, Array]]) -> str:
-    """A file for `folder`, from each picture's path, (N, 4) boxes and (N, L, 2) points."""
-    lines = ["<?xml version='1.0' encoding='UTF-8'?>", "<dataset>", "<images>"]
-    for path, boxes, points in pictures:
-        back = np.linalg.inv(np.vstack((stored_to_upright(path), [0, 0, 1])))[:2]
-        name = Path(os.path.relpath(path.parent.resolve(), folder.resolve()), path.name).as_posix()
-        lines.append(f"  <image file={quoteattr(name)}>")
-        for box, face in zip(boxes, points, strict=True):
-            ends = np.sort(np.rint(_turned(back, box.reshape(2, 2))).astype(int), 0)
-            (left, top), (width, height) = ends[0], ends[1] - ends[0] + 1
-            lines.append(f"    <box top='{top}' left='{left}' width='{width}' height='{height}'>")
-            # Padded, because dlib orders the names as text.
-            digits = len(str(len(face) - 1))
-            for index, (x, y) in enumerate(np.rint(_turned(back, face)).astype(int).tolist()):
-                lines.append(f"      <part name='{index:0{digits}}' x='{x}' y='{y}'/>")
-            lines.append("    </box>")
-        lines.append("  </image>")
-    return "\n".join([*lines, "</images>", "</dataset>", ""])
+    """A whole file, from each picture's path, boxes and points."""
+    return IMGLAB_START + "".join(imglab_element(folder, *each) for each in pictures) + IMGLAB_END

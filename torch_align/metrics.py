@@ -68,3 +68,14 @@ def summarise(errors: Tensor, failure: float = DEFAULT_FAILURE) -> ErrorSummary:
         auc=(1 - errors / failure).clamp_min(0).mean().item(),
         failure_rate=100 * (errors > failure).double().mean().item(),
     )
+
+
+def area_under_roc(scores: Tensor, truths: Tensor) -> float:
+    """The chance that one of (N,) true cases scores over a false one. A tie counts a half.
+
+    >>> area_under_roc(torch.tensor([1.0, 2, 3, 4]), torch.tensor([False, True, False, True]))
+    0.75
+    """
+    true, false = scores[truths], scores[~truths].sort().values
+    ranks = sum(torch.searchsorted(false, true, right=right).sum() for right in (False, True))
+    return float(ranks / torch.tensor(2 * len(true) * len(false)))

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch_align.geometry import box_size, extent
 
 BOX_NORMALISER = "box"
+MOST_POINTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Scheme:
     box_from_spread: list[float] | None = None
 
     def __post_init__(self) -> None:
+        if len(self) > MOST_POINTS:
+            raise ValueError(f"scheme {self.name!r} is past the limit of {MOST_POINTS:,} points")
         if not len(self) or len(set(self.names)) != len(self):
             raise ValueError(f"scheme {self.name!r} needs points, each named once")
         for run in (*self.groups.values(), *self.outlines):
@@ -179,16 +182,68 @@ FIVE = Scheme(
     box_from_spread=[3.56, 0.25],
 )
 
-SCHEMES = {scheme.name: scheme for scheme in (IBUG68, FIVE)}
+
+def _wflw_names() -> list[str]:
+    """The 68 keep their names, so that either scheme's labels teach and score the other's model."""
+    jaw, rest = IBUG68.names[:17], IBUG68.names[17:]
+    pairs = zip(jaw, _across("jaw_between", 8, middle=False), strict=False)
+    left, right = (
+        _eye(side, a, f"top_{a}", "top", f"top_{b}", b, f"bottom_{b}", "bottom", f"bottom_{a}")
+        for side, a, b in (("left", "outer", "inner"), ("right", "inner", "outer"))
+    )
+    return [
+        *(name for pair in pairs for name in pair),
+        jaw[-1],
+        *rest[:5],
+        *(f"under_brow_left_{i}" for i in reversed(range(4))),
+        *rest[5:10],
+        *(f"under_brow_right_{i}" for i in range(4)),
+        *rest[10:19],
+        *left,
+        *right,
+        *rest[31:],
+        *("left_pupil", "right_pupil"),
+    ]
+
+
+WFLW98 = Scheme(
+    name="wflw98",
+    names=_wflw_names(),
+    groups={"left_eye": [*range(60, 68)], "right_eye": [*range(68, 76)]},
+    normalisers=IBUG68.normalisers,
+    outlines=[
+        *([*range(*run)] for run in ((0, 33), (51, 55), (55, 60))),
+        *(_loop(*run) for run in ((33, 42), (42, 51), (60, 68), (68, 76), (76, 88), (88, 96))),
+    ],
+)
+
+# What shows of a face that looks to the picture's left.
+_PAST_THE_MIDDLE = ("brow_left_3", "brow_left_4", "upper_lip_left_1")
+PROFILE = Scheme(
+    "profile", [n for n in IBUG68.names if "left" not in n.split("_") or n in _PAST_THE_MIDDLE]
+)
+
+# The paper's model for large data sets: eye corners, nose tip and mouth corners.
+SEVEN = Scheme(
+    name="seven",
+    names=[*_eye("left", "outer", "inner"), *_eye("right", "inner", "outer"), *FIVE.names[2:]],
+    groups={"left_eye": [0, 1], "right_eye": [2, 3]},
+    normalisers=IBUG68.normalisers,
+    box_from_spread=[3.6, 0.45],
+)
+
+# Label files are taken as one of these by their count of points.
+SCHEMES = {scheme.name: scheme for scheme in (IBUG68, FIVE, WFLW98)}
+_BY_NAME = SCHEMES | {scheme.name: scheme for scheme in (PROFILE, SEVEN)}
 
 
 def get_scheme(scheme: Scheme | str) -> Scheme:
     """A scheme, or a built-in one by name."""
     if isinstance(scheme, Scheme):
         return scheme
-    if scheme not in SCHEMES:
-        raise ValueError(f"unknown scheme {scheme!r}; the built-in ones are {', '.join(SCHEMES)}")
-    return SCHEMES[scheme]
+    if scheme not in _BY_NAME:
+        raise ValueError(f"unknown scheme {scheme!r}; the built-in ones are {', '.join(_BY_NAME)}")
+    return _BY_NAME[scheme]
 
 
 def guess_scheme(mean_shape: NDArray[Any], name: str = "numbered") -> Scheme:
@@ -199,9 +254,9 @@ def guess_scheme(mean_shape: NDArray[Any], name: str = "numbered") -> Scheme:
     x, y = mean_shape.T
     if len(x) == len(FIVE) and x[0] < x[1] and x[3] < x[4] and max(y[:2]) < y[2] < min(y[3:]):
         return FIVE
-    if len(x) == len(IBUG68):
-        left = [i for i, point in enumerate(IBUG68.names) if "left" in point.split("_")]
+    for scheme in (IBUG68, WFLW98):
+        left = [i for i, point in enumerate(scheme.names) if "left" in point.split("_")]
         # Not all of them: the mean may be of one turned face, or have gaps.
-        if (x[left] >= x[IBUG68.mirror][left]).mean() < 0.2:
-            return IBUG68
+        if len(x) == len(scheme) and (x[left] >= x[scheme.mirror][left]).mean() < 0.2:
+            return scheme
     return Scheme(f"{name}{len(x)}", [str(index) for index in range(len(x))])

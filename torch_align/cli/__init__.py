@@ -9,7 +9,7 @@ from pathlib import Path
 from torch_align.names import DEFAULT_INERTIA, DEFAULT_MODEL, MODEL_NAMES
 
 _MODEL_HELP = f"a model file, dlib's .dat file, or one of: {', '.join(MODEL_NAMES)}"
-_DATA_HELP = "a folder in the 300-W, MTFL, CelebA or CFP layout, or an imglab XML file"
+_DATA_HELP = "a folder of labelled faces, or an XML, JSON, JSON Lines, CSV or COCO label file"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,20 +21,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = _parser().parse_args(arguments)
         return importlib.import_module(f"torch_align.cli.{options.command}").run(options)
     except (OSError, ValueError) as error:
-        print(f"torch-align: {error}", file=sys.stderr)
+        _report(str(error), error)
         return 1
-    except KeyboardInterrupt:
-        print("torch-align: interrupted; no file was left half written", file=sys.stderr)
+    except KeyboardInterrupt as error:
+        _report("interrupted; no file was left half written", error)
         return 130
+
+
+def _report(message: str, error: BaseException) -> None:
+    for line in (message, *getattr(error, "__notes__", ())):
+        print(f"torch-align: {line}", file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("torch-align", description="Find facial landmarks.")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    predict = commands.add_parser("predict", help="print the landmarks of pictures as JSON")
+    predict = commands.add_parser("predict", help="find the landmarks in pictures and videos")
     add = predict.add_argument
-    add("inputs", nargs="+", type=Path, metavar="PATH", help="pictures, or folders to search")
+    add(
+        "inputs",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="pictures, folders of them, videos, or a camera's index",
+    )
     add("--model", default=DEFAULT_MODEL, help=f"{_MODEL_HELP} (default: %(default)s)")
     add(
         "--draw",
@@ -44,7 +55,31 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FOLDER",
         help="write overlays here (default: %(const)s)",
     )
-    add("--output", type=Path, metavar="FILE", help="write a .json file, or imglab's .xml")
+    add(
+        "--output",
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="a .json, .jsonl, .csv, .coco.json or .xml file (default: print JSON)",
+    )
+    add(
+        "--format",
+        choices=("json", "jsonl", "csv", "coco", "pts", "xml"),
+        help="default: by --output's name; for pts that is a folder",
+    )
+    add("--crops", type=Path, metavar="FOLDER", help="write each face here, aligned")
+    add(
+        "--template",
+        default="arcface",
+        metavar="NAME",
+        help="for --crops: arcface (the default), ffhq or a .pts file",
+    )
+    add("--crop-size", type=int, metavar="PIXELS", help="default: 112 for arcface, 512 for ffhq")
+    add(
+        "--no-smoothing",
+        action="store_true",
+        help="leave a video's points as each frame gives them",
+    )
     add(
         "--box",
         nargs=4,
@@ -118,8 +153,13 @@ def _parser() -> argparse.ArgumentParser:
 
     export = commands.add_parser("export", help="write a model for another library")
     add = export.add_argument
-    add("model", help=_MODEL_HELP)
-    add("--format", choices=("dlib",), required=True, help="dlib takes tree models")
+    add("model", help=f"{_MODEL_HELP}, detector")
+    add(
+        "--format",
+        choices=("onnx", "torch", "dlib"),
+        help="default: by --out's suffix, .onnx, .pt2 or .dat; dlib takes tree models",
+    )
+    add("--detector", action="store_true", help="export the file's detector, and not its cascade")
     add("--out", "--output", type=Path, required=True, metavar="FILE", help="the new file")
 
     for command in (update, evaluate):
@@ -130,7 +170,7 @@ def _parser() -> argparse.ArgumentParser:
         )
     for command in (predict, update, evaluate):
         command.add_argument(
-            "--detector", metavar="FILE", help="your trained detector, or YuNet's .onnx file"
+            "--detector", metavar="FILE", help="your trained detector, YuNet's .onnx file, or mtcnn"
         )
         command.add_argument("--device", default="cpu", help="such as cuda (default: %(default)s)")
     return parser

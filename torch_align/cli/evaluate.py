@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from torch_align.cli.predict import load_aligner
+from torch_align.cli.models import load_aligner
 from torch_align.evaluation import evaluate
 
 

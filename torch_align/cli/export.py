@@ -1,17 +1,39 @@
 """`torch-align export`."""
 
 import argparse
+import logging
+import warnings
 from pathlib import Path
 
 from torch_align.aligner import load
+from torch_align.detectors import load_detector
 from torch_align.dlib_file import write_dlib
+from torch_align.exporting import export
+
+_SUFFIXES = {"onnx": ".onnx", "torch": ".pt2", "dlib": ".dat"}
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.out.suffix.lower() != ".dat":
-        raise ValueError(f"--out must be a .dat file, not {options.out}")
+    suffix = options.out.suffix.lower()
+    kind = options.format or next((k for k, s in _SUFFIXES.items() if s == suffix), None)
+    if kind is None or suffix != _SUFFIXES[kind]:
+        wanted = _SUFFIXES[kind] if kind else " or ".join(_SUFFIXES.values())
+        raise ValueError(f"--out must be a {wanted} file, not {options.out}")
     if options.out.resolve() == Path(options.model).expanduser().resolve():
         raise ValueError(f"{options.out}: is the input, and the output would replace it")
-    write_dlib(options.out, load(options.model).landmarker)  # type: ignore[arg-type]
+    if kind == "dlib":
+        write_dlib(options.out, load(options.model).landmarker)  # type: ignore[arg-type]
+    else:
+        # The exporter's remarks on its own internals.
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            if options.model == "detector" or options.detector:
+                export(
+                    load_detector(None if options.model == "detector" else options.model),
+                    options.out,
+                    kind,
+                )  # type: ignore[arg-type]
+            else:
+                export(load(options.model), options.out, kind)  # type: ignore[arg-type]
     print(f"Saved {options.out}")
     return 0

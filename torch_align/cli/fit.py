@@ -14,7 +14,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from torch_align.model_file import ModelCard, check_destination, read_model, write_model
-from torch_align.training import DetectorFit, IncrementalFit
+from torch_align.training import DetectorFit, IncrementalFit, JudgeFit
 from torch_align.training.landmark_fit import LandmarkFit
 
 _TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 1}
@@ -103,19 +103,18 @@ class FitCLI(LightningCLI):
         path = settings["output"] or Path(self.trainer.log_dir or ".", "model.safetensors")
         card = ModelCard(settings["description"], settings["licence"], self._recipe())
         figures = card.figures
-        parts: dict[str, Any] = (
-            {"detector": module.detector.fused()}
-            if isinstance(module, DetectorFit)
-            else {"landmarker": module.cascade}
-        )
         if isinstance(module, IncrementalFit) and module.loaded:
             card = module.loaded.card.updated(card.recipe)
             card.description = settings["description"] or card.description
             card.licence = settings["licence"] or card.licence
-            parts, figures = module.loaded.parts(), card.updates[-1].setdefault("figures", {})
+            figures = card.updates[-1].setdefault("figures", {})
+        if isinstance(module, JudgeFit):
+            card, recipe = module.loaded.card, card.recipe
+            card.recipe["judge"], figures = recipe, card.figures.setdefault("judge", {})
         if settings["half"]:
             for parameter in module.parameters():
                 parameter.data = parameter.data.half().to(parameter)
+        parts = module.parts()
         # Saved first, so that a bad test picture cannot cost the model.
         if self.trainer.is_global_zero:
             write_model(path, parts, card)
@@ -136,11 +135,8 @@ class FitCLI(LightningCLI):
 
 
 def _start_from(path: str, module: Any) -> ModelCard:
-    name, part = (
-        ("detector", module.detector)
-        if isinstance(module, DetectorFit)
-        else ("landmarker", module.cascade)
-    )
+    name = {DetectorFit: "detector", JudgeFit: "judge"}.get(type(module), "landmarker")
+    part = module.detector if name == "detector" else module.parts()[name]
     parts, card = read_model(path)
     try:
         part.load_state_dict(parts[name].state_dict())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_align.cli.predict import load_aligner
+from torch_align.cli.models import load_aligner
 from torch_align.data.faceset import FaceSet
 from torch_align.evaluation import face_errors, labels_scheme
 from torch_align.model_file import check_destination

@@ -6,6 +6,7 @@ from torch_align.data.faceset import FaceSet
 from torch_align.data.landmarks import LandmarkDataModule, OtherFaces
 from torch_align.data.scenes import Source
 from torch_align.data.tables import LabelError
+from torch_align.data.views import View
 
 __all__ = [
     "Batch",
@@ -15,4 +16,5 @@ __all__ = [
     "LandmarkDataModule",
     "OtherFaces",
     "Source",
+    "View",
 ]

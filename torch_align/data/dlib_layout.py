@@ -6,10 +6,9 @@ import numpy as np
 
 from torch_align.data.labels import LabelledFace, Split, picture_name
 from torch_align.data.tables import LabelError
-from torch_align.dlib_file import MOST_POINTS
 from torch_align.images import Array
 from torch_align.imglab import Box, read_imglab
-from torch_align.schemes import IBUG68, SCHEMES, Scheme, guess_scheme
+from torch_align.schemes import IBUG68, MOST_POINTS, SCHEMES, Scheme, guess_scheme
 
 
 def label_files(folder: Path) -> list[Path]:
@@ -66,9 +65,8 @@ def read_dlib_layout(root: Path, scheme: Scheme | None) -> tuple[Scheme, list[La
             cause = f"scheme {scheme.name!r}, of {len(scheme)} points, has no part {odd[0]!r}"
             raise LabelError(f"{path}, line {box.line}: {cause}")
         points = _points(box, places, len(scheme))
-        faces.append(
-            LabelledFace(folder, picture_name(box.picture), points, splits[path], box.corners)
-        )
+        name, origin = picture_name(box.picture), f"{path}, line {box.line}"
+        faces.append(LabelledFace(folder, name, points, splits[path], box.corners, origin=origin))
     return scheme, faces
 
 

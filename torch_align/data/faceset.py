@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from torch_align.boxes import check_labels_fit
 from torch_align.data.boxes import (
     boxes_from_detector,
@@ -19,6 +17,7 @@ from torch_align.data.labels import LabelledFace, Split, held_out, is_under
 from torch_align.data.layouts import read_faces
 from torch_align.data.tables import LabelError
 from torch_align.detectors import DetectorLike, as_detector
+from torch_align.images import upright_size
 from torch_align.models import Cascade
 from torch_align.schemes import Scheme, get_scheme
 
@@ -110,20 +109,17 @@ class FaceSet:
         """The faces of one part, with their boxes."""
         if split not in self._splits:
             faces = [face for face in self._contents[1] if face.split == split]
-            if missing := [face.path for face in faces if not face.path.is_file()]:
+            if missing := [face for face in faces if not face.path.is_file()]:
                 share = f"{len(missing)} of the {len(faces)} {split} pictures are missing"
-                raise LabelError(
-                    f"{missing[0]}: is labelled, but there is no such picture; {share}"
-                )
+                raise missing[0].error(f"is labelled, but there is no such picture; {share}")
             for face in faces:
-                if np.isfinite(face.points).all(1).sum() < 2:
-                    raise LabelError(f"{face.path}: has fewer than two labelled points")
+                face.check_on_picture(*upright_size(face.path))
             faces = self._with_boxes(faces)
             for face in faces if split == "train" else ():
                 try:
                     check_labels_fit(face.points, face.box)  # type: ignore[arg-type]
                 except ValueError as error:
-                    raise LabelError(f"{face.path}: {error}") from None
+                    raise face.error(str(error)) from None
             self._splits[split] = faces
         return self._splits[split]
 

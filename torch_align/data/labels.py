@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from torch_align.boxes import check_box
+from torch_align.data.tables import LabelError
 from torch_align.images import Array, Picture
 
 Split: TypeAlias = Literal["train", "validation", "test"]
@@ -24,6 +27,8 @@ class LabelledFace:
         split: The part that the data set itself puts the face in.
         box: (4,) float32, once one has been given.
         source: Its data set's number, where several are mixed.
+        origin: Where its labels are: a file, and the line if one holds them all.
+        lines: Otherwise, each point's line.
     """
 
     root: Path
@@ -32,10 +37,39 @@ class LabelledFace:
     split: Split
     box: Array | None = None
     source: int = 0
+    origin: str = ""
+    lines: Sequence[int] = ()
 
     @property
     def path(self) -> Path:
         return self.root / self.name
+
+    def error(self, cause: str, point: int = 0) -> LabelError:
+        line = f", line {self.lines[point]}" if self.lines else ""
+        return LabelError(
+            f"{self.origin}{line}: {self.name}: {cause}" if self.origin else f"{self.path}: {cause}"
+        )
+
+    def check_on_picture(self, width: int, height: int) -> None:
+        """Refuse labels that cannot be this picture's. A face may well be cut by its edge."""
+        known = np.flatnonzero(np.isfinite(self.points).all(1))
+        if len(known) < 2:
+            raise self.error("has fewer than two labelled points")
+        points, picture = self.points[known], f"the {width} x {height} picture"
+        beyond = np.maximum(-0.5 - points, points - (width - 0.5, height - 0.5)).max(1)
+        inside, worst = points[beyond <= 0], int(beyond.argmax())
+        if np.abs(points).max() <= 2:
+            raise self.error(
+                f"its points are all in the corner of {picture}: labels are in pixels, not fractions"
+            )
+        if 3 * len(inside) < len(points) or (
+            len(inside) > 2 and beyond[worst] > 1.5 * np.ptp(inside, 0).max()
+        ):
+            x, y = points[worst]
+            hint = "labels are in the upright picture's pixels"
+            raise self.error(
+                f"the point ({x:g}, {y:g}) does not fit {picture}; {hint}", known[worst]
+            )
 
     def load(self) -> tuple[Picture, Array]:
         """The picture, and the box once it is known to be on it."""

@@ -15,6 +15,7 @@ from torch_align.batch import Batch
 from torch_align.data.faceset import FaceSet
 from torch_align.data.labels import LabelledFace, Split
 from torch_align.data.loading import EpochSampler, RandomDataset
+from torch_align.data.views import View
 from torch_align.geometry import fit_similarity, procrustes_mean
 from torch_align.schemes import Scheme
 
@@ -34,6 +35,8 @@ class OtherFaces:
         root: Its folder.
         share: Its share of an epoch's faces.
         boxes, exclude, scheme: As for `LandmarkDataModule`.
+        follow: Learn its labels as they are, with no offset for its conventions: for faces of a
+            kind that the main set lacks.
     """
 
     root: str
@@ -41,6 +44,7 @@ class OtherFaces:
     boxes: str | None = None
     exclude: list[str] = field(default_factory=list)
     scheme: Scheme | str | None = None
+    follow: bool = False
 
 
 class LandmarkDataset(RandomDataset[list[Item]]):
@@ -57,8 +61,9 @@ class LandmarkDataset(RandomDataset[list[Item]]):
         copies: int = 1,
         cache_bytes: float = 0,
         mean_grey: bool = False,
+        view: View | None = None,
     ) -> None:
-        self.faces, self.scheme = faces, scheme
+        self.faces, self.scheme, self.view = faces, scheme, view
         self.augmentation, self.copies = augmentation, copies
         self._cache: dict[tuple[int, str, bytes], Example] = {}
         self._room, self.mean_grey = cache_bytes, mean_grey
@@ -92,6 +97,7 @@ class LandmarkDataset(RandomDataset[list[Item]]):
         picture, box = self.faces[index].load()
         largest = self.augmentation.sizes[1] if self.augmentation else _LARGEST_PLAIN_FACE
         face = cut_out(picture, self.faces[index].points, box, largest, self.mean_grey)
+        face = self.view.adopt(face) if self.view else face
         if self._room > 0:
             self._cache[key] = face
             self._room -= face.pixels.nbytes
@@ -123,6 +129,7 @@ class LandmarkDataModule(LightningDataModule):
         scheme: What the points mean. By default the built-in scheme with their count.
         detector: For boxes="detector", as `Aligner` takes it. By default the one that ships.
         others: Further data sets to train on, in any scheme. Validation and testing use `root`.
+        view: Use only the faces of one view, and its points.
         epoch_size: Faces in an epoch. By default, as many as show each of `root`'s once.
         rare_shapes: The most times that a face is shown for each showing of an ordinary one.
             Turned heads and open mouths are rare, and are where the errors are.
@@ -154,6 +161,7 @@ class LandmarkDataModule(LightningDataModule):
         batch_size: int = 256,
         num_workers: int = 0,
         cache_gb: float = 0.0,
+        view: View | None = None,
     ) -> None:
         super().__init__()
         if copies < 1 or batch_size < 1:
@@ -166,12 +174,18 @@ class LandmarkDataModule(LightningDataModule):
                 "the others' shares must be positive and sum to under 1, and epoch_size positive"
             )
         self.faces = FaceSet(root, boxes, train, test, exclude, validation, scheme, detector)
+        if view and view.yaw and augmentation:
+            augmentation = replace(augmentation, mirror=False)
+        self.view = view
         self.augmentation, self.copies = augmentation, copies if augmentation else 1
         self.batch_size, self.num_workers, self.rare_shapes = batch_size, num_workers, rare_shapes
 
     @property
     def scheme(self) -> Scheme:
-        return self.faces.scheme
+        return self.view.scheme if self.view else self.faces.scheme
+
+    def _part(self, faces: FaceSet, split: Split) -> list[LabelledFace]:
+        return self.view.select(faces, split) if self.view else faces.required(split)
 
     def train_dataloader(self) -> DataLoader[Any]:
         sets = [self.faces]
@@ -188,20 +202,20 @@ class LandmarkDataModule(LightningDataModule):
             )
             for o in self.others
         ]
-        size = self.epoch_size or len(self.faces.required("train")) / self._shares[0]
+        size = self.epoch_size or len(self._part(self.faces, "train")) / self._shares[0]
         faces: list[LabelledFace] = []
         parts = []
         for source, (each, share) in enumerate(zip(sets, self._shares, strict=True)):
-            found = _repeat_rare(each.required("train"), self.rare_shapes)
-            if any(other.scheme != self.scheme for other in sets):
+            found = _repeat_rare(self._part(each, "train"), self.rare_shapes)
+            if any(other.scheme != self.faces.scheme for other in sets):
                 labels = torch.from_numpy(np.stack([face.points for face in found]))
                 adopted = self.scheme.adopt(labels, each.scheme).numpy()
                 found = [replace(f, points=p) for f, p in zip(found, adopted, strict=True)]
             parts.append((range(len(faces), len(faces) + len(found)), max(1, round(size * share))))
-            faces += [replace(face, source=source) for face in found] if source else found
-        dataset = LandmarkDataset(
-            faces, self.scheme, self.augmentation, self.copies, self.cache_gb * 1e9, self.mean_grey
-        )
+            apart = source and not self.others[source - 1].follow
+            faces += [replace(face, source=source) for face in found] if apart else found
+        settings = self.augmentation, self.copies, self.cache_gb * 1e9, self.mean_grey, self.view
+        dataset = LandmarkDataset(faces, self.scheme, *settings)
         dataset.share_batches(self.trainer)
         return DataLoader(
             dataset,
@@ -218,8 +232,16 @@ class LandmarkDataModule(LightningDataModule):
     def test_dataloader(self) -> DataLoader[Any]:
         return self._plain_loader("test")
 
-    def _plain_loader(self, split: Split) -> DataLoader[Any]:
-        dataset = LandmarkDataset(self.faces.required(split), self.scheme, mean_grey=self.mean_grey)
+    def varied_validation(self, copies: int) -> DataLoader[Any]:
+        """The validation faces, each augmented `copies` times."""
+        return self._plain_loader("validation", self.augmentation, copies)
+
+    def _plain_loader(self, split: Split, *varied: Any) -> DataLoader[Any]:
+        faces, settings = (
+            self._part(self.faces, split),
+            {"mean_grey": self.mean_grey, "view": self.view},
+        )
+        dataset = LandmarkDataset(faces, self.scheme, *varied, **settings)  # type: ignore[arg-type]
         # Every process scores every face: shares would be padded with repeats.
         sampler: Any = DistributedSampler(dataset, num_replicas=1, rank=0, shuffle=False)
         size, workers = min(self.batch_size, 64), self.num_workers

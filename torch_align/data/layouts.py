@@ -1,25 +1,24 @@
 """Readers for the published layouts of landmark data sets."""
 
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
-from torch_align.data.dlib_layout import check_no_rival, label_files, read_dlib_layout
+from torch_align.data.dlib_layout import label_files, read_dlib_layout
 from torch_align.data.labels import LabelledFace, Split, picture_name
+from torch_align.data.pts import read_pts_folder
+from torch_align.data.records import RECORD_SUFFIXES, read_records
 from torch_align.data.tables import (
     LabelError,
-    Row,
     read_columns,
     read_csv,
-    read_lines,
     read_words,
 )
-from torch_align.files import find_files
-from torch_align.images import IMAGE_SUFFIXES, Array
-from torch_align.schemes import FIVE, IBUG68, SCHEMES, Scheme
+from torch_align.images import IMAGE_SUFFIXES
+from torch_align.schemes import FIVE, IBUG68, WFLW98, Scheme
 
-TEST_FOLDERS = {"test", "testset", "ibug", "01_indoor", "02_outdoor"}
+_WFLW_LISTS = "list_98pt_rect_attr_train_test"
+_WFLW_FOLDERS = ("", _WFLW_LISTS, "WFLW_annotations", f"WFLW_annotations/{_WFLW_LISTS}")
 
 _CELEBA_COLUMNS = [
     f"{point}_{axis}"
@@ -43,80 +42,57 @@ def read_faces(root: Path, scheme: Scheme | None = None) -> tuple[Scheme, list[L
     """Every face under `root`, in whichever layout it has, and the scheme of their points."""
     if root.is_file() and root.suffix.lower() == ".xml":
         return read_dlib_layout(root, scheme)
+    if root.is_file() and root.suffix.lower() in RECORD_SUFFIXES:
+        return read_records(root, scheme)
     if not root.is_dir():
-        raise FileNotFoundError(f"{root}: no such folder or XML file")
+        raise FileNotFoundError(f"{root}: no such folder, or XML, JSON or CSV file")
     if faces := _read_mtfl(root) or _read_celeba(root):
         found = FIVE
     elif faces := _read_cfp(root):
         found = IBUG68
+    elif faces := _read_wflw(root):
+        found = WFLW98
     else:
-        return _read_pts_folder(root, scheme)
+        return read_pts_folder(root, scheme) or _read_label_file(root, scheme)
     if scheme is not None and len(scheme) != len(found):
         raise LabelError(f"{root}: has {len(found)} points a face, not the {len(scheme)} asked for")
     return scheme or found, faces
 
 
-def read_pts(path: Path) -> Array:
-    """The (L, 2) 0-based points of a .pts file, whose own coordinates are 1-based.
-
-    A line of "-1 -1" or "nan nan" has no label. A line with both signs flipped is a point behind
-    something, as MERL-RAV writes it.
-    """
-    points, declared = [], None
-    for number, line in read_lines(path):
-        key, colon, value = line.partition(":")
-        if colon and key.strip().lower() == "n_points":
-            declared = Row(path, number, [value]).numbers()[0]
-        elif not colon and (fields := line.strip().strip("{}").split()):
-            row = Row(path, number, fields)
-            if len(fields) != 2:
-                raise row.error(f"a point is two numbers, 'x y', not {line[:60]!r}")
-            points.append(row.numbers())
-    if declared is not None and declared != len(points):
-        raise LabelError(f"{path}: says n_points: {declared:g}, but has {len(points)} points")
-    array = np.array(points, np.float32).reshape(-1, 2)
-    array[(array == -1).all(1) | np.isnan(array).any(1)] = np.nan
-    # Where one coordinate alone is negative, points really are outside the picture.
-    if not ((array < 0).sum(1) == 1).any():
-        array = np.abs(array)
-    return array - 1
-
-
-def _read_pts_folder(root: Path, scheme: Scheme | None) -> tuple[Scheme, list[LabelledFace]]:
-    labelled: dict[Path, LabelledFace] = {}
-    files = list(find_files(root))
-    pictures: dict[Path, list[Path]] = {}
-    for file in files:
-        if file.suffix.lower() in IMAGE_SUFFIXES:
-            pictures.setdefault(file.with_suffix(""), []).append(file)
-    for label in (file for file in files if file.suffix.lower() == ".pts"):
-        beside = pictures.get(label.with_suffix(""), [])
-        if len(beside) != 1:
-            raise LabelError(f"{label}: needs one picture of its name, but has {len(beside)}")
-        name = beside[0].relative_to(root)
-        is_test = TEST_FOLDERS.intersection(part.lower() for part in name.parts[:-1])
-        split: Split = "test" if is_test else "train"
-        labelled[label] = LabelledFace(root, name.as_posix(), read_pts(label), split)
-    if not labelled and label_files(root):
+def _read_label_file(root: Path, scheme: Scheme | None) -> tuple[Scheme, list[LabelledFace]]:
+    if label_files(root):
         return read_dlib_layout(root, scheme)
-    if not labelled:
-        layouts = ".pts files beside their pictures, imglab's XML, or MTFL's or CelebA's lists"
+    files = [f for f in sorted(root.glob("[!.]*")) if f.suffix.lower() in RECORD_SUFFIXES]
+    files = [f for f in files if f.name != "boxes.csv" and ".partial" not in f.suffixes]
+    if len(files) > 1:
+        listed = ", ".join(file.name for file in files[:5])
+        raise LabelError(f"{root}: has several label files ({listed}); name the one to use")
+    if not files:
+        layouts = (
+            ".pts files beside their pictures, an XML, JSON or CSV file, or a published set's lists"
+        )
         raise LabelError(f"{root}: no labels found; expected {layouts}")
-    check_no_rival(root, {face.name for face in labelled.values()})
+    return read_records(files[0], scheme)
 
-    if scheme is None:
-        counts = Counter(len(face.points) for face in labelled.values())
-        known = [each for each in SCHEMES.values() if counts[len(each)]]
-        scheme = max(known, key=lambda each: counts[len(each)], default=None)
-    for label, face in labelled.items():
-        if scheme is None or len(face.points) != len(scheme):
-            wanted = " or ".join(str(len(s)) for s in ([scheme] if scheme else SCHEMES.values()))
-            hint = "" if scheme else "; other counts need a `scheme`"
-            raise LabelError(
-                f"{label}: has {len(face.points)} points where {wanted} are expected{hint}"
+
+def _read_wflw(root: Path) -> list[LabelledFace]:
+    faces, count = [], 2 * len(WFLW98)
+    pictures = root / "WFLW_images" if (root / "WFLW_images").is_dir() else root
+    parts: tuple[Split, ...] = ("train", "test")
+    for split in parts:
+        paths = (root / folder / f"list_98pt_rect_attr_{split}.txt" for folder in _WFLW_FOLDERS)
+        for row in next((read_words(path) for path in paths if path.is_file()), []):
+            if len(row.fields) <= count + 10:
+                raise row.error(
+                    f"has {len(row.fields)} fields; expected 98 points, a box, 6 attributes and a name"
+                )
+            numbers, name = (
+                np.float32(row.numbers(0, count + 10)),
+                picture_name(" ".join(row.fields[count + 10 :])),
             )
-    assert scheme is not None
-    return scheme, list(labelled.values())
+            points, box = numbers[:count].reshape(-1, 2), numbers[count : count + 4]  # type: ignore[index]
+            faces.append(LabelledFace(pictures, name, points, split, box, origin=row.place))
+    return faces
 
 
 def _read_mtfl(root: Path) -> list[LabelledFace]:
@@ -133,7 +109,9 @@ def _read_mtfl(root: Path) -> list[LabelledFace]:
                 raise row.error(f"has {len(values)} numbers after the path; expected {layout}")
             name = picture_name(" ".join(row.fields[:words]))
             points = np.array(values[:10], np.float32).reshape(2, 5).T - 1
-            faces.append(LabelledFace(root, name, np.ascontiguousarray(points), split))
+            faces.append(
+                LabelledFace(root, name, np.ascontiguousarray(points), split, origin=row.place)
+            )
     return faces
 
 
@@ -174,7 +152,9 @@ def _celeba_faces(root: Path, path: Path, folder: str) -> list[LabelledFace]:
             raise row.error(f"{row.fields[0]} is not in list_eval_partition")
         points = np.array(row.numbers(1), np.float32).reshape(5, 2)
         split = splits.get(row.fields[0], "train")
-        faces.append(LabelledFace(root, f"{folder}/{row.fields[0]}", points, split))
+        faces.append(
+            LabelledFace(root, f"{folder}/{row.fields[0]}", points, split, origin=row.place)
+        )
     if not faces:
         raise LabelError(f"{path}: lists no faces")
     return faces
@@ -197,13 +177,25 @@ def _celeba_splits(root: Path) -> dict[str, Split]:
 def _read_cfp(root: Path) -> list[LabelledFace]:
     faces = []
     for path in sorted(root.glob("Fiducials/[0-9]*/profile/*.txt")):
-        rows = [row.numbers() for row in read_csv(path)]
+        table = read_csv(path)
+        rows = [row.numbers() for row in table]
         if len(rows) != len(_CFP_POINTS) or any(len(row) != 2 for row in rows):
             raise LabelError(f"{path}: expected {len(_CFP_POINTS)} lines of 'x,y'")
         looks_right = rows[_CFP_POINTS.index(30)][0] > rows[0][0]
         points = np.full((len(IBUG68), 2), np.nan, np.float32)
-        points[_CFP_POINTS if looks_right else np.array(IBUG68.mirror)[_CFP_POINTS]] = rows
+        places = _CFP_POINTS if looks_right else np.array(IBUG68.mirror)[_CFP_POINTS]
+        line_of = dict(zip(places, (row.line for row in table), strict=True))
+        points[places], lines = rows, [line_of.get(point, 1) for point in range(len(IBUG68))]
         person = path.parent.parent.name
         split: Split = "train" if int(person) <= _CFP_LAST_TRAINING_PERSON else "test"
-        faces.append(LabelledFace(root, f"Images/{person}/profile/{path.stem}.jpg", points, split))
+        faces.append(
+            LabelledFace(
+                root,
+                f"Images/{person}/profile/{path.stem}.jpg",
+                points,
+                split,
+                origin=str(path),
+                lines=lines,
+            )
+        )
     return faces

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from torch_align.boxes import FOREHEAD
 from torch_align.data.boxes import read_box_table
 from torch_align.data.faceset import FaceSet
-from torch_align.data.labels import Split, is_in_share, picture_name
+from torch_align.data.labels import LabelledFace, Split, is_in_share, picture_name
 from torch_align.data.tables import LabelError, read_words
-from torch_align.images import Array
+from torch_align.images import Array, Picture
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,20 @@ class Scene:
         boxes[:, 1] += self.forehead * (boxes[:, 3] - boxes[:, 1])
         return boxes
 
+    def turned(self, turn: int) -> tuple[Picture, Array]:
+        """The picture and its trimmed boxes, mirrored if `turn` is odd, and from 2 to 7 not upright.
+
+        Each turn shows a network other things that look like faces.
+        """
+        pixels, corners = Picture(self.path).rgb(), self.trimmed_boxes.reshape(-1, 2, 2)
+        for axis in (0, 1):
+            if turn >> axis & 1:
+                corners[..., axis] = pixels.shape[1 - axis] - 1 - corners[..., axis]
+                pixels = cv2.flip(pixels, 1 - axis)
+        if turn & 4:
+            pixels, corners = cv2.transpose(pixels), corners[..., ::-1]
+        return Picture(pixels), np.sort(corners, 1).reshape(-1, 4)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -48,6 +63,8 @@ class Source:
         other_faces: For a landmark data set, a CSV file of boxes round its unlabelled faces.
             Without one, nothing outside the labelled face is used as background.
         exclude: Folders or files of a landmark data set to leave out.
+        complete: A landmark data set has a label for every face in its pictures, so the rest of
+            them is background, and they can validate.
     """
 
     root: str
@@ -55,13 +72,18 @@ class Source:
     background: float = 1.0
     other_faces: str | None = None
     exclude: list[str] = field(default_factory=list)
+    complete: bool = False
 
     @property
     def labels_every_face(self) -> bool:
+        return self.complete or self._is_scene_layout
+
+    @property
+    def _is_scene_layout(self) -> bool:
         return any(Path(self.root, part, "label.txt").is_file() for part in ("train", "test"))
 
     def scenes(self, split: Split, validation: float = 0.1) -> list[Scene]:
-        if self.labels_every_face:
+        if self._is_scene_layout:
             folder = Path(self.root, "test" if split == "test" else "train")
             return [
                 Scene(folder / "images" / name, boxes, FOREHEAD, _stack([]))
@@ -70,14 +92,18 @@ class Source:
             ]
         others = read_box_table(Path(self.other_faces)) if self.other_faces else None
         faces = FaceSet(self.root, "points", exclude=self.exclude, validation=validation)
+        others = {} if others is None and self.complete else others
+        pictures: dict[str, list[LabelledFace]] = {}
+        for face in faces.split(split):
+            pictures.setdefault(face.name, []).append(face)
         return [
             Scene(
-                face.path,
-                _stack([face.box]),
+                held[0].path,
+                _stack([face.box for face in held]),
                 0,
-                None if others is None else _stack(others.get(face.name, [])),
+                None if others is None else _stack(others.get(name, [])),
             )
-            for face in faces.split(split)
+            for name, held in pictures.items()
         ]
 
 

@@ -16,8 +16,12 @@ class Row(NamedTuple):
     line: int
     fields: list[str]
 
+    @property
+    def place(self) -> str:
+        return f"{self.path}, line {self.line}"
+
     def error(self, cause: str) -> LabelError:
-        return LabelError(f"{self.path}, line {self.line}: {cause}")
+        return LabelError(f"{self.place}: {cause}")
 
     def numbers(self, first: int = 0, stop: int | None = None) -> list[float]:
         """Some of the fields as numbers. NaN is allowed, for a point without a label."""
@@ -32,13 +36,16 @@ class Row(NamedTuple):
         return values
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The numbered lines that are not blank."""
+def read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise LabelError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
-    for number, line in enumerate(text.splitlines(), 1):
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The numbered lines that are not blank."""
+    for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             yield number, line
 

@@ -48,7 +48,7 @@ class Cascade(nn.Module):
 
     reference: Tensor
     mean_shape: Tensor
-    of_trees = False
+    of_trees = judges = False
 
     def __init__(
         self,
@@ -70,6 +70,8 @@ class Cascade(nn.Module):
         self.reference_size, self.margin = float(reference_size), float(margin)
         for stage in stages:
             stage.build(len(self.scheme), self.reference_size)
+            if getattr(stage.regressor, "outputs", None) and not self.judges:
+                raise ValueError("a stage's Network gives a step for each point: leave out outputs")
         self.stages = cast(Sequence[Stage], nn.ModuleList(stages))
         self._plans = PlanCache()
         self.register_buffer("reference", torch.zeros(len(self.scheme), 2))
@@ -157,38 +159,49 @@ class Cascade(nn.Module):
                 raise ValueError("pass boxes, or shapes to start from")
             boxes = self.scheme.boxes(start)
         images = list(images)
-        if start is None and images and not every_stage:
-            tensors = [image for image in images if isinstance(image, Tensor)]
-            moves_boxes = isinstance(boxes, Tensor) and boxes.requires_grad
-            if not moves_boxes and (plan := self._plans.get(self, *tensors)):
-                return self._run_kernels(plan, images, box_array(boxes))
-        shapes = self._every_stage(self.pyramid(images, boxes), boxes, start)
+        moves_boxes = isinstance(boxes, Tensor) and boxes.requires_grad
+        if start is None and not (every_stage or moves_boxes) and (plan := self.plan(images)):
+            corners = box_array(boxes)
+            check_faces(images, corners.tolist())
+            return torch.from_numpy(run_plan(plan, images, corners)[0])
+        shapes = self.every_stage(self.pyramid(images, boxes), boxes, start)
         return torch.stack(shapes) if every_stage else shapes[-1]
 
-    def _every_stage(
-        self, pyramid: Pyramid, boxes: BoxesLike, start: Tensor | None
+    def every_stage(
+        self, pyramid: Pyramid, boxes: BoxesLike, start: Tensor | None, stages: int | None = None
     ) -> list[Tensor]:
+        """As `refine`, but always in the pictures' pixels, and from the boxes by default."""
         if start is None:
             given = boxes if isinstance(boxes, Tensor) else torch.from_numpy(box_array(boxes))
             start = self.start(given.reshape(-1, 4).to(self.reference))
-        return self.refine(pyramid, start.to(self.reference))
+        return self.refine(pyramid, start.to(self.reference), stages)
+
+    def plan(self, inputs: Sequence[Tensor | Picture] = ()) -> KernelPlan | None:
+        """The weights as the kernels take them, if those may do the work on these inputs."""
+        return self._plans.get(self, *[each for each in inputs if type(each) is not Picture])  # type: ignore[arg-type]
 
     def make_plan(self) -> KernelPlan | None:
-        """The weights as the kernels take them."""
         return make_plan(self)
-
-    def _run_kernels(
-        self, plan: KernelPlan, images: list[Tensor | Picture], boxes: Array
-    ) -> Tensor:
-        check_faces(images, boxes.tolist())
-
-        def run(first: int) -> Array:
-            return plan.fit(images[first : first + _CHUNK], boxes[first : first + _CHUNK])
-
-        if len(images) <= _CHUNK:
-            return torch.from_numpy(plan.fit(images, boxes))
-        return torch.from_numpy(np.concatenate(map_threads(run, range(0, len(images), _CHUNK))))
 
     def config(self) -> dict[str, Any]:
         sizes = {"reference_size": self.reference_size, "margin": self.margin}
         return {"scheme": self.scheme, "stages": list(self.stages), **sizes}
+
+
+def run_plan(
+    plan: KernelPlan,
+    images: list[Any],
+    boxes: Array,
+    starts: Array | None = None,
+    judge: tuple[Array, Any] | None = None,
+) -> tuple[Array, Array]:
+    """`plan.fit`, shared among the threads."""
+    if 0 < len(images) <= _CHUNK:
+        return plan.fit(images, boxes, starts, judge)
+
+    def run(first: int) -> tuple[Array, Array]:
+        rows = slice(first, first + _CHUNK)
+        return plan.fit(images[rows], boxes[rows], None if starts is None else starts[rows], judge)
+
+    points, verdicts = zip(*map_threads(run, range(0, len(images) or 1, _CHUNK)), strict=True)
+    return np.concatenate(points), np.concatenate(verdicts)

@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
-from torch_align.geometry import fit_similarity
+from torch_align.geometry import Similarity, box_size, fit_similarity
 from torch_align.ops import Pyramid, cell_pooling, histograms, kernels, orientation_bins
 from torch_align.ops.backend import kernels_apply
 from torch_align.ops.hog import HISTOGRAM_FLOOR
@@ -13,9 +14,32 @@ from torch_align.ops.pyramid import sample_patches
 
 # Brings the shape's offsets, in face sizes, to about the spread of the HOG values.
 SHAPE_GAIN = 4.0
+_SIFT_CLIP = 0.2
 
 
-class HOG(nn.Module):
+class Features(nn.Module):
+    """What a stage reads from a pyramid: square patches of some samples along a window.
+
+    Attributes:
+        window: A patch's side, in reference-face pixels.
+        length: The count of features, once it has joined a cascade.
+    """
+
+    window: float
+    samples: int
+    length: int
+
+    @property
+    def step(self) -> float:
+        """The distance between samples, in reference-face pixels."""
+        return self.window / self.samples
+
+    def frame(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Similarity:
+        """The map from the picture to the frame in which the stage reads and steps: the FPT."""
+        return fit_similarity(shapes, reference)
+
+
+class HOG(Features):
     """HOG around each point, read from the original picture through the FPT.
 
     The feature vector is the histograms, flattened from (orientation, cell row, cell column,
@@ -26,7 +50,10 @@ class HOG(nn.Module):
         cells: Cells along each side of a patch.
         samples: Samples along each side of a patch.
         orientations: Signed orientation bins.
-        points: The indices of the points to read; all by default. The stage moves all points.
+        points: The indices of the points to read, or a count to spread evenly through the
+            scheme; all by default. The stage moves all points.
+        fpt: False reads upright and at the box's scale, as from a crop resized to the reference.
+        sift: Normalise as SIFT does: to unit length, clipped, and to unit length again.
     """
 
     pooling: Tensor
@@ -39,7 +66,9 @@ class HOG(nn.Module):
         cells: int = 3,
         samples: int = 12,
         orientations: int = 8,
-        points: list[int] | None = None,
+        points: list[int] | int | None = None,
+        fpt: bool = True,
+        sift: bool = False,
     ) -> None:
         super().__init__()
         if not 1e-3 <= window <= 1e5:
@@ -49,18 +78,22 @@ class HOG(nn.Module):
         if not 4 <= orientations <= 36:
             raise ValueError(f"orientations must be from 4 to 36, not {orientations}")
         self.window, self.cells, self.samples = float(window), cells, samples
-        self.orientations, self.points = orientations, None if points is None else list(points)
+        self.orientations, self.fpt, self.sift = orientations, fpt, sift
+        self.points = points if points is None or isinstance(points, int) else list(points)
         self.register_buffer("pooling", cell_pooling(cells, samples - 2), persistent=False)
         self.register_buffer("bins", orientation_bins(orientations), persistent=False)
 
     @property
-    def step(self) -> float:
-        """The distance between samples, in reference-face pixels."""
-        return self.window / self.samples
+    def is_plain(self) -> bool:
+        """Whether one kernel does all of it."""
+        return self.fpt and not self.sift
 
     def build(self, landmarks: int, reference_size: float) -> None:
         """Join a cascade."""
-        points = range(landmarks) if self.points is None else self.points
+        points = landmarks if self.points is None else self.points
+        if isinstance(points, int):
+            count = min(points, landmarks)
+            points = [round(i * (landmarks - 1) / max(count - 1, 1)) for i in range(count)]
         if not points or not all(0 <= point < landmarks for point in points):
             raise ValueError(f"points must be indices below {landmarks}, not {self.points}")
         self.register_buffer("anchors", torch.tensor(points), persistent=False)
@@ -72,19 +105,28 @@ class HOG(nn.Module):
         pyramid.check_shapes(shapes, self.landmarks)
         if reference.shape != shapes.shape[1:]:
             raise ValueError(f"the reference face must be (L, 2), not {tuple(reference.shape)}")
-        if kernels_apply(pyramid.pixels, shapes, reference, self.pooling):
+        if self.is_plain and kernels_apply(pyramid.pixels, shapes, reference, self.pooling):
             out = shapes.new_empty(len(shapes), self.length)
-            arrays = (
-                tensor.numpy(force=True) for tensor in (*pyramid, shapes.contiguous(), reference)
-            )
+            tensors = pyramid.pixels, pyramid.levels, shapes.contiguous(), reference
+            arrays = (tensor.numpy(force=True) for tensor in tensors)
             kernels.describe(*arrays, self.kernel_arguments(), out.numpy())
             return out
-        project = fit_similarity(shapes, reference)
+        project = self.frame(pyramid, shapes, reference)
         step = project.inverse().axis * self.step
         patches = sample_patches(pyramid, shapes[:, self.anchors], step, self.samples)
         texture = histograms(patches, self.pooling, self.bins)
+        if self.sift:
+            clipped = normalize(texture.square().flatten(1, 3)).clamp_max(_SIFT_CLIP)
+            texture = normalize(clipped)
         offsets = (project(shapes) - reference) * self.shape_gain
         return torch.cat((texture.flatten(1), offsets.flatten(1)), 1)
+
+    def frame(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Similarity:
+        if self.fpt:
+            return super().frame(pyramid, shapes, reference)
+        scale = (SHAPE_GAIN / self.shape_gain / box_size(pyramid.boxes)).unsqueeze(1)
+        centre = (pyramid.boxes[:, :2] + pyramid.boxes[:, 2:]) / 2
+        return Similarity(torch.cat((scale, 0 * scale), 1), -scale * centre)
 
     def features_near(self, reference: Tensor, count: int) -> Tensor:
         """(L, K) for each point, the features of the `count` nearest patches and of the shape."""
@@ -99,7 +141,7 @@ class HOG(nn.Module):
         return (*tables, self.step, HISTOGRAM_FLOOR, self.shape_gain)
 
     def config(self) -> dict[str, Any]:
-        names = ("window", "cells", "samples", "orientations", "points")
+        names = ("window", "cells", "samples", "orientations", "points", "fpt", "sift")
         return {name: getattr(self, name) for name in names}
 
     def extra_repr(self) -> str:

@@ -6,6 +6,7 @@ replaced is noticed by its address.
 """
 
 import sys
+from collections.abc import Sequence
 from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -44,6 +45,8 @@ _KERNEL_PARTS = {
 }
 # Lists of layers are padded to this length, so that one compilation serves most networks.
 _LAYERS = 2
+# The count of a judge's outputs.
+VERDICTS = 2
 
 
 class Run(NamedTuple):
@@ -68,22 +71,42 @@ class KernelPlan(NamedTuple):
     mean_shape: Array
     parts: list[Run | Stage]
 
-    def fit(self, images: list[Tensor | Picture], boxes: Array) -> Array:
-        """The (B, L, 2) points from (B, 4) boxes."""
-        run, cover = self.parts[0], self.coverage
-        if len(self.parts) > 1 or not isinstance(run, Run):
+    @property
+    def whole(self) -> tuple[Array, Any] | None:
+        """The reference face and the list of stages, if one call goes through them all."""
+        run = self.parts[0]
+        return (self.reference, run.stages) if len(self.parts) == 1 and type(run) is Run else None
+
+    def fit(
+        self,
+        images: Sequence[Tensor | Picture],
+        boxes: Array,
+        starts: Array | None = None,
+        judge: tuple[Array, Any] | None = None,
+    ) -> tuple[Array, Array]:
+        """(B, L, 2) points from (B, 4) boxes, and the (B, 2) outputs of a judge's `whole`.
+
+        `starts` are in box sizes from the boxes' centres.
+        """
+        model, cover = self.whole, self.coverage
+        verdicts = np.empty((len(images) if judge else 0, VERDICTS), np.float32)
+        if model is None:
             pyramid = build_pyramid(images, boxes.tolist(), cover)
-            return self.refine(pyramid, place_in_boxes(self.mean_shape, boxes))[-1]
+            start = place_in_boxes(self.mean_shape if starts is None else starts, boxes)
+            points = self.refine(pyramid, start)[-1]
+            if judge:
+                kernels.judge_shapes(*views(*pyramid[:2]), points, judge, verdicts)
+            return points, verdicts
         points = np.empty((len(images), *self.mean_shape.shape), np.float32)
-        levels, shapes = np.empty((cover.depth, 6), np.int64), (self.mean_shape, self.reference)
+        levels, models = np.empty((cover.depth, 6), np.int64), (model, judge or model)
         for index, picture in enumerate(map(as_picture, images)):
-            box = boxes[index]
-            region, length = kernels.lay_out(
-                box, picture.width, picture.height, cover[:2], 0, levels
-            )
+            box, rows = boxes[index], slice(index, index + 1)
+            size = picture.width, picture.height
+            region, length = kernels.lay_out(box, *size, cover[:2], 0, levels)
             source = kernel_source(picture, region)
-            kernels.fit_face(source, levels, length, box, shapes, run.stages, points[index])
-        return points
+            start = box, self.mean_shape if starts is None else starts[index]
+            kernels.fit_face(source, levels, length, start, models, (points[rows], verdicts[rows]))
+        return points, verdicts
 
     def refine(self, pyramid: Pyramid, start: Array, stages: int = sys.maxsize) -> list[Array]:
         """As `Cascade.refine`."""
@@ -179,6 +202,8 @@ def make_plan(cascade: "Cascade") -> KernelPlan:
 
 def has_kernel(stage: Stage) -> bool:
     """Not if a subclass, a hook or dropout may change the result."""
+    if not getattr(stage.features, "is_plain", True):
+        return False
     for module in stage.modules():
         known = type(module) in _KERNEL_PARTS or isinstance(module, Memory)
         if not known or module._forward_hooks or module._forward_pre_hooks:

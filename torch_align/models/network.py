@@ -91,6 +91,7 @@ class Network(nn.Module):
         convolutions: Each a `CellConvolution`, or the channels of one with default settings.
         hidden: The widths of the hidden layers.
         dropout: In training, the share of points whose convolutions are dropped.
+        outputs: How many values it gives; by default a step for each point.
 
     Attributes:
         output: R.
@@ -102,11 +103,12 @@ class Network(nn.Module):
         convolutions: Sequence[int | CellConvolution] = (16,),
         hidden: Sequence[int] = (256,),
         dropout: float = 0.0,
+        outputs: int | None = None,
     ) -> None:
         super().__init__()
         if not (all(width >= 1 for width in hidden) and 0 <= dropout < 1):
             raise ValueError(f"bad hidden widths ({list(hidden)}) or dropout ({dropout})")
-        self.widths, self.dropout = list(hidden), dropout
+        self.widths, self.dropout, self.outputs = list(hidden), dropout, outputs
         layers = [CellConvolution(c) if isinstance(c, int) else c for c in convolutions]
         self.convolutions: Any = nn.ModuleList(layers)
         self.hidden: Any = nn.ModuleList()
@@ -125,7 +127,7 @@ class Network(nn.Module):
         for width in self.widths:
             self.hidden.append(Hidden(inputs, width))
             inputs = width
-        self.output.build(inputs, 2 * features.landmarks)
+        self.output.build(inputs, self.outputs or 2 * features.landmarks)
         self.memory = Memory(features.length)
 
     def embed(self, features: Tensor) -> Tensor:
@@ -151,4 +153,4 @@ class Network(nn.Module):
 
     def config(self) -> dict[str, Any]:
         layers = {"convolutions": list(self.convolutions), "hidden": self.widths}
-        return {**layers, "dropout": self.dropout}
+        return {**layers, "dropout": self.dropout, "outputs": self.outputs}

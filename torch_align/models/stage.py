@@ -4,12 +4,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from torch_align.geometry import fit_similarity
+from torch_align.models.autoencoder import AutoEncoder
+from torch_align.models.convnets import FaceNets, PointNets
 from torch_align.models.features import HOG
+from torch_align.models.local_binary import LocalBinary
 from torch_align.models.network import Network
+from torch_align.models.patches import Crop, Patches
 from torch_align.models.regressors import Linear
 from torch_align.models.trees import Forest, Pixels
-from torch_align.models.voting import Crop, VotingResNet
+from torch_align.models.voting import VotingResNet
 from torch_align.ops import Pyramid
 
 
@@ -17,7 +20,9 @@ class Stage(nn.Module):
     """Features, and the regressor that turns them into a move of the shape."""
 
     def __init__(
-        self, features: HOG | Crop | Pixels, regressor: Linear | Network | VotingResNet | Forest
+        self,
+        features: HOG | Crop | Pixels | Patches | LocalBinary,
+        regressor: Linear | Network | VotingResNet | Forest | AutoEncoder | FaceNets | PointNets,
     ) -> None:
         super().__init__()
         self.features: Any = features
@@ -47,12 +52,13 @@ class Stage(nn.Module):
         step = self.regressor(self.features(pyramid, shapes, reference)).unflatten(1, (-1, 2))
         if isinstance(self.features, Pixels):  # dlib's trees step in the frame of the box.
             return shapes + step
-        return shapes + fit_similarity(shapes, reference).inverse().turn(step)
+        return shapes + self.features.frame(pyramid, shapes, reference).inverse().turn(step)
 
-    @staticmethod
-    def ideal_step(shapes: Tensor, targets: Tensor, reference: Tensor) -> Tensor:
+    def ideal_step(
+        self, pyramid: Pyramid, shapes: Tensor, targets: Tensor, reference: Tensor
+    ) -> Tensor:
         """The (B, 2 L) output that would move `shapes` to `targets`; NaN where those are."""
-        return fit_similarity(shapes, reference).turn(targets - shapes).flatten(1)
+        return self.features.frame(pyramid, shapes, reference).turn(targets - shapes).flatten(1)
 
     def config(self) -> dict[str, Any]:
         return {"features": self.features, "regressor": self.regressor}

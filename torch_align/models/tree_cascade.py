@@ -28,13 +28,13 @@ class _TreePlan(NamedTuple):
     run: Run
     margin: float
 
-    def fit(self, images: list[Tensor | Picture], boxes: Array) -> Array:
-        """The (B, L, 2) points from (B, 4) boxes."""
+    def fit(self, images: list[Tensor | Picture], boxes: Array, *_: None) -> tuple[Array, Array]:
+        """As `KernelPlan.fit`, from the mean shape and without a judge."""
         points = np.empty((len(images), *self.mean_shape.shape), np.float32)
         for index, face in enumerate(BoxedPictures.of(images, boxes, self.margin).faces()):
             out = points[index]
             tree_kernels.fit_face(face, self.mean_shape, self.reference, self.run.stages, out)
-        return points
+        return points, points[:0, 0]
 
     def refine(self, pictures: BoxedPictures, start: Array, stages: int) -> list[Array]:
         """As `Cascade.refine`."""
@@ -123,12 +123,14 @@ class TreeCascade(Cascade):
         check_faces(images, corners.tolist())
         return BoxedPictures.of(images, corners, self.margin)
 
-    def _every_stage(self, pyramid: Any, boxes: BoxesLike, start: Tensor | None) -> list[Tensor]:
-        mean = self.mean_shape.expand(len(pyramid.pictures), -1, -1)
+    def every_stage(
+        self, pyramid: Any, boxes: BoxesLike, start: Tensor | None, stages: int | None = None
+    ) -> list[Tensor]:
+        mean = self.mean_shape.expand(len(pyramid.pictures) * pyramid.repeats, -1, -1)
         if start is not None:
             pyramid.check_shapes(start, len(self.scheme))
-        shapes = self.refine(pyramid, mean if start is None else pyramid.to_units(start.to(mean)))
-        return [pyramid.to_pixels(each) for each in shapes]
+        start = mean if start is None else pyramid.to_units(start.to(mean))
+        return [pyramid.to_pixels(each) for each in self.refine(pyramid, start, stages)]
 
     def make_plan(self) -> Any:
         if not all(type(s.regressor) is Forest and has_kernel(s) for s in self.stages):
@@ -139,7 +141,13 @@ class TreeCascade(Cascade):
         for stage in self.stages:
             stage.check_sizes()
             pixels, forest = stage.features, stage.regressor
-            tables = pixels.anchors, pixels.offsets, forest.pairs, forest.thresholds
+            tables = (
+                pixels.anchors,
+                pixels.offsets,
+                pixels.second_points,
+                forest.pairs,
+                forest.thresholds,
+            )
             stages.append(views(*tables, forest.leaves.flatten(0, 1), forest.unit))
         mean_shape, reference = views(self.mean_shape, self.reference)
         return _TreePlan(mean_shape, reference, Run.of(*stages), self.margin)

@@ -14,24 +14,54 @@ from torch_align.ops.boxed import BoxedPictures
 MOST_PIXELS, MOST_DEPTH = 32_767, 15
 
 
+def walk(values: Tensor, pairs: Tensor, thresholds: Tensor) -> Tensor:
+    """The (B, trees) leaves, counted through a `Forest`'s tables, that (B, pixels) values reach."""
+    trees, splits = torch.arange(len(pairs), device=values.device), pairs.shape[1]
+    nodes = trees.new_zeros(values.shape[0], len(pairs))
+    for _ in range(splits.bit_length()):
+        one, other = (values.gather(1, p) for p in pairs[trees, nodes].long().unbind(2))
+        nodes = 2 * nodes + 2 - (one - other > thresholds[trees, nodes]).long()
+    return nodes - splits + trees * (splits + 1)
+
+
 class Pixels(nn.Module):
     """Single grey pixels, each tied to a point and carried along by the shape's similarity.
 
+    Args:
+        count: How many.
+        between: Put each pixel on the line between two points (Burgos-Artizzu et al., 2013).
+
     Attributes:
         anchors: (count,) each pixel's point.
-        offsets: (count, 2) its place from that point in the mean shape, in box units.
+        offsets: (count, 2) its place from that point in the mean shape, in box units. Between
+            points, the first column is its share of the way to its partner.
+        partners: (count,) each pixel's second point, if they are between points.
     """
 
     anchors: Tensor
     offsets: Tensor
+    partners: Tensor | None
 
-    def __init__(self, count: int = 400) -> None:
+    def __init__(self, count: int = 400, between: bool = False) -> None:
         super().__init__()
         if not 2 <= count <= MOST_PIXELS:
             raise ValueError(f"a stage reads from 2 to {MOST_PIXELS} pixels, not {count}")
         self.count = count
         self.register_buffer("anchors", torch.zeros(count, dtype=torch.int32))
         self.register_buffer("offsets", torch.zeros(count, 2))
+        if between:
+            self.register_buffer("partners", self.anchors.clone())
+        else:
+            self.partners = None
+
+    @property
+    def second_points(self) -> Tensor:
+        """`partners` for the kernels, which take an empty list for none."""
+        if self.partners is None:
+            return self.anchors[:0]
+        if self.partners.shape != self.anchors.shape:
+            raise ValueError("each pixel needs one partner")
+        return self.partners
 
     def build(self, landmarks: int, reference_size: float) -> None:
         """Join a cascade."""
@@ -42,6 +72,18 @@ class Pixels(nn.Module):
         self.anchors.copy_(torch.cdist(places, reference).argmin(1))
         self.offsets.copy_(places - reference[self.anchors])
 
+    def scatter(self, reference: Tensor, padding: float, generator: torch.Generator) -> Tensor:
+        """Take new random places on the (L, 2) mean shape. Returns them, (count, 2)."""
+        shares = torch.rand(self.count, 2, generator=generator).to(reference)
+        if self.partners is None:
+            low, high = reference.amin(0) - padding, reference.amax(0) + padding
+            self.place(low + shares * (high - low), reference)
+            return reference[self.anchors] + self.offsets
+        for ends in (self.anchors, self.partners):
+            ends.copy_(torch.randint(len(reference), (self.count,), generator=generator))
+        self.offsets.copy_(shares)
+        return reference[self.anchors].lerp(reference[self.partners], shares[:, :1])
+
     def forward(self, pictures: BoxedPictures, shapes: Tensor, reference: Tensor) -> Tensor:
         """(B, L, 2) shapes and the (L, 2) mean shape to (B, count) values from 0 to 255."""
         pictures.check_shapes(shapes, len(reference))
@@ -49,18 +91,21 @@ class Pixels(nn.Module):
             self.anchors
         ):
             out = np.empty((len(pictures.pictures), pictures.repeats, len(self.anchors)), "f4")
-            tensors = shapes.unflatten(0, out.shape[:2]), reference, self.anchors, self.offsets
+            places = self.anchors, self.offsets, self.second_points
+            tensors = shapes.unflatten(0, out.shape[:2]), reference, *places
             by_face, *tables = (tensor.contiguous().numpy(force=True) for tensor in tensors)
             for index, face in enumerate(pictures.faces()):
                 tree_kernels.read_pixels(face, by_face[index], *tables, out[index])
             return torch.from_numpy(out).flatten(0, 1)
         offsets = self.offsets
-        if len(reference) > 1:
+        if self.partners is not None:
+            offsets = offsets[:, :1] * (shapes[:, self.partners] - shapes[:, self.anchors])
+        elif len(reference) > 1:
             offsets = fit_similarity(reference.expand_as(shapes), shapes).turn(offsets)
         return pictures.read(shapes.detach()[:, self.anchors] + offsets.detach())
 
     def config(self) -> dict[str, Any]:
-        return {"count": self.count}
+        return {"count": self.count, "between": self.partners is not None}
 
 
 class Forest(nn.Module):
@@ -105,12 +150,7 @@ class Forest(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         """(B, pixels) to (B, 2 L)."""
-        trees = torch.arange(self.trees, device=values.device)
-        nodes = trees.new_zeros(len(values), self.trees)
-        for _ in range(self.depth):
-            one, other = (values.gather(1, p) for p in self.pairs[trees, nodes].long().unbind(2))
-            nodes = 2 * nodes + 2 - (one - other > self.thresholds[trees, nodes]).long()
-        chosen = nodes - (2**self.depth - 1) + trees * 2**self.depth
+        chosen = walk(values, self.pairs, self.thresholds)
         leaves = self.leaves.flatten(0, 1).to(values)
         return nn.functional.embedding_bag(chosen, leaves, mode="sum") * self.unit
 

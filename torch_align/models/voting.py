@@ -6,55 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from torch_align.geometry import fit_similarity
-from torch_align.ops import Pyramid, sample_patches
+from torch_align.models.patches import Crop
 from torch_align.ops.backend import kernels_apply
 
 _STRIDE = 8
 # In cells: how far from a point's current place its voters are.
 _REACH = 1.5
-# Stops the noise of a flat crop from being scaled up.
-_LEAST_CONTRAST = 0.02
-
-
-class Crop(nn.Module):
-    """The whole face, upright, read from the original picture through the FPT.
-
-    The feature vector is the standardised pixels, followed by the shape in the crop's pixels.
-
-    Args:
-        window: The crop's side, in reference-face pixels.
-        samples: Its side in pixels, a multiple of 16.
-    """
-
-    def __init__(self, window: float = 490.0, samples: int = 112) -> None:
-        super().__init__()
-        if not (1e-3 <= window <= 1e5 and 32 <= samples <= 1024 and samples % 16 == 0):
-            sizes = "a positive window, and a multiple of 16 from 32 to 1024 samples"
-            raise ValueError(f"a crop needs {sizes}, not {window} and {samples}")
-        self.window, self.samples = float(window), samples
-
-    @property
-    def step(self) -> float:
-        """The distance between samples, in reference-face pixels."""
-        return self.window / self.samples
-
-    def build(self, landmarks: int, reference_size: float) -> None:
-        """Join a cascade."""
-        self.landmarks, self.length = landmarks, self.samples**2 + 2 * landmarks
-
-    def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:
-        """(B, L, 2) shapes and the (L, 2) reference face to (B, D) features."""
-        project = fit_similarity(shapes, reference)
-        back, middle = project.inverse(), (reference.amin(0) + reference.amax(0))[None] / 2
-        pixels = sample_patches(pyramid, back(middle), back.axis * self.step, self.samples)
-        pixels = pixels.flatten(1) - pixels.mean((1, 2))
-        pixels = pixels * (pixels.square().mean(1, keepdim=True) + _LEAST_CONTRAST**2).rsqrt()
-        places = (project(shapes) - middle) / self.step + (self.samples - 1) / 2
-        return torch.cat((pixels, places.flatten(1)), 1)
-
-    def config(self) -> dict[str, Any]:
-        return {"window": self.window, "samples": self.samples}
 
 
 class _Convolution(nn.Conv2d):
@@ -98,6 +55,10 @@ class VotingResNet(nn.Module):
         """Take the sizes of a stage's features."""
         if not isinstance(features, Crop):
             raise TypeError(f"a VotingResNet reads a Crop, not {type(features).__name__}")
+        if features.samples % 16:
+            raise ValueError(
+                f"a VotingResNet needs a multiple of 16 samples, not {features.samples}"
+            )
         self.samples, self.step = features.samples, features.step
         self.votes = nn.Conv2d(self.width, 3 * features.landmarks, 1)
         nn.init.normal_(self.votes.weight, std=0.01)

@@ -5,6 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from torch_align.ops import kernels
+from torch_align.ops.backend import kernels_apply
+
 # Added to every bin: it keeps the square root's gradient finite on a flat patch, and stops
 # gradients of about a grey level from being scaled up as if they were structure.
 HISTOGRAM_FLOOR = 2e-4
@@ -41,6 +44,13 @@ def histograms(patches: Tensor, pooling: Tensor, bins: Tensor) -> Tensor:
     Returns:
         (B, orientations, cells, cells, P)
     """
+    if kernels_apply(patches, pooling):
+        out = patches.new_empty(len(patches), len(bins), *[len(pooling)] * 2, patches.shape[3])
+        rows, *tables = (
+            t.numpy(force=True) for t in (patches.flatten(2).contiguous(), pooling, bins)
+        )
+        kernels.describe_patches(rows, *tables, HISTOGRAM_FLOOR, out.flatten(1).numpy())
+        return out
     gx = (patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]).unsqueeze(1)
     gy = (patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1]).unsqueeze(1)
     a, b, c, d = bins.view(-1, 1, 1, 1, 4).unbind(-1)

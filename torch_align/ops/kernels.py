@@ -13,11 +13,11 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 from numba.typed import List
 from numpy.typing import NDArray
 
-from torch_align.geometry import MIN_SPREAD, box_size, place_in_boxes
+from torch_align.geometry import MIN_SPREAD
 
 Array = NDArray[Any]
 f32: Any = np.float32
@@ -214,6 +214,25 @@ def _sample(
             low = lower[2 * i] + fx[i] * (lower[2 * i + 1] - lower[2 * i])
             out[i] = high + fy[i] * (low - high)
     return patches
+
+
+@kernel
+def sample(pixels: Array, levels: Array, centres: Array, steps: Array, out: Array) -> None:
+    """Write each face's (side, side * P) patches."""
+    anchors = np.arange(centres.shape[1])
+    for face in range(len(out)):
+        dx, dy = steps[face, 0], steps[face, 1]
+        patches = _sample(pixels, levels[face], centres[face], anchors, dx, dy, out.shape[1])
+        for row in range(len(patches)):
+            for i in range(patches.shape[1]):
+                out[face, row, i] = patches[row, i]
+
+
+@kernel
+def describe_patches(patches: Array, pooling: Array, bins: Array, floor: float, out: Array) -> None:
+    """Write the histograms of each face's patches."""
+    for face in range(len(out)):
+        _histograms(patches[face], pooling, bins, f32(floor), out[face])
 
 
 @kernel
@@ -430,22 +449,18 @@ def _embed(network: Any, features: Array, offsets: int) -> Array:
 
 
 @kernel
-def _stage(
-    pixels: Array, levels: Array, shapes: Array, reference: Array, stage: Any, moved: Array
-) -> None:
-    """Write the shapes after a whole stage: HOG features, a network's layers if any, and R."""
+def _regress(pixels: Array, levels: Array, shape: Array, reference: Array, stage: Any) -> Any:
+    """A stage's output, from HOG, a network's layers if any, and R; and the way back's axis."""
     hog, network, (weight, basis, bias) = stage
     anchors, pooling, bins = hog[:3]
     features = np.empty(len(anchors) * len(pooling) ** 2 * len(bins) + reference.size, f32)
-    for face in range(len(shapes)):
-        a, b = _describe(pixels, levels[face], shapes[face], reference, hog, features)
-        step = _dense(weight, _embed(network, features, reference.size))
-        if basis.size:
-            step = _dense(basis, step)
-        for i in range(shapes.shape[1]):
-            x, y = step[2 * i] + bias[2 * i], step[2 * i + 1] + bias[2 * i + 1]
-            moved[face, i, 0] = shapes[face, i, 0] + a * x - b * y
-            moved[face, i, 1] = shapes[face, i, 1] + b * x + a * y
+    axis = _describe(pixels, levels, shape, reference, hog, features)
+    output = _dense(weight, _embed(network, features, reference.size))
+    if basis.size:
+        output = _dense(basis, output)
+    for i in range(len(output)):
+        output[i] += bias[i]
+    return output, axis
 
 
 @kernel
@@ -455,9 +470,23 @@ def run_stages(
     """The shapes after each of the first `count` stages of a `stage_list`."""
     shapes = np.empty((count, len(start), start.shape[1], 2), f32)
     for index in range(count):
-        before = shapes[index - 1] if index else start
-        _stage(pixels, levels, before, reference, stages[index], shapes[index])
+        for face in range(len(start)):
+            shape, moved = shapes[index - 1, face] if index else start[face], shapes[index, face]
+            step, (a, b) = _regress(pixels, levels[face], shape, reference, stages[index])
+            for i in range(len(shape)):
+                moved[i, 0] = shape[i, 0] + a * step[2 * i] - b * step[2 * i + 1]
+                moved[i, 1] = shape[i, 1] + b * step[2 * i] + a * step[2 * i + 1]
     return shapes
+
+
+@kernel
+def judge_shapes(pixels: Array, levels: Array, shapes: Array, judge: Any, out: Array) -> None:
+    """Write a judge's outputs. It is its reference face and a `stage_list` of one."""
+    reference, stages = judge
+    for face in range(len(out)):
+        output, _ = _regress(pixels, levels[face], shapes[face], reference, stages[0])
+        for i in range(out.shape[1]):
+            out[face, i] = output[i]
 
 
 # Numba checks every array of a tuple on each call, and none of its own list's. The list's Python
@@ -475,24 +504,22 @@ def append_stage(stages: Any, stage: Any) -> None:
 
 
 @kernel
-def in_picture(points: Array, width: int, height: int) -> Array:
-    """Which of (N, L, 2) points are inside a picture."""
-    x, y = points[:, :, 0], points[:, :, 1]
-    return (x >= -0.5) & (x <= width - 0.5) & (y >= -0.5) & (y <= height - 0.5)
+def fit_face(source: Any, levels: Array, length: int, start: Any, model: Any, out: Any) -> None:
+    """Write one face's points and a judge's outputs, in one call from its pixels.
 
-
-register_jitable(box_size)
-register_jitable(place_in_boxes)
-
-
-@kernel
-def fit_face(
-    source: Any, levels: Array, length: int, box: Array, shapes: Any, stages: Any, out: Array
-) -> None:
-    """Write one face's points: its pyramid, its start and a whole `stage_list` in one call."""
-    (mean_shape, reference), pixels = shapes, np.empty(length + levels[-1, 1] + 1, f32)
+    `start` is a box and a shape in its units, and `model` a cascade and a judge, each as its
+    reference face and a `stage_list`. `out` is (1, L, 2) points and (1 or 0, K) outputs.
+    """
+    (box, mean_shape), ((reference, stages), judge), (points, verdicts) = start, model, out
+    pixels = np.empty(length + levels[-1, 1] + 1, f32)
     pixels[length:] = 0
     fill_pyramid(source, levels, pixels)
-    start = place_in_boxes(mean_shape, box.reshape(1, 4)).astype(f32)
+    size = np.sqrt((box[2] - box[0]) * (box[3] - box[1]))
+    for i in range(len(mean_shape)):
+        for axis in range(2):
+            points[0, i, axis] = mean_shape[i, axis] * size + (box[axis] + box[axis + 2]) / f32(2)
     tables = levels.reshape(1, len(levels), 6)
-    out[:] = run_stages(pixels, tables, start, reference, stages, len(stages))[-1, 0]
+    shapes = run_stages(pixels, tables, points, reference, stages, len(stages))
+    for i in range(len(mean_shape)):
+        points[0, i, 0], points[0, i, 1] = shapes[-1, 0, i, 0], shapes[-1, 0, i, 1]
+    judge_shapes(pixels, tables, points, judge, verdicts)

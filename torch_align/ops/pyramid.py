@@ -43,14 +43,16 @@ class Pyramid(NamedTuple):
     Attributes:
         pixels: (P,) brightness in [0, 1].
         levels: (B, K, 6) int64: offset in `pixels`, width, height, left, top and factor.
+        boxes: (B, 4)
     """
 
     pixels: Tensor
     levels: Tensor
+    boxes: Tensor
 
     def to(self, other: Tensor) -> "Pyramid":
         """On the device and in the float type of `other`."""
-        return Pyramid(self.pixels.to(other), self.levels.to(other.device))
+        return Pyramid(self.pixels.to(other), self.levels.to(other.device), self.boxes.to(other))
 
     def check_shapes(self, shapes: Tensor, landmarks: int) -> None:
         """Refuse anything but one shape a face. Kernels do not check their indices."""
@@ -60,7 +62,7 @@ class Pyramid(NamedTuple):
 
     def repeat_faces(self, times: int) -> "Pyramid":
         """Each face `times` times in a row, sharing its pixels."""
-        return Pyramid(self.pixels, self.levels.repeat_interleave(times, 0))
+        return Pyramid(self.pixels, *(each.repeat_interleave(times, 0) for each in self[1:]))
 
 
 def check_faces(images: Sequence[Tensor | Picture], boxes: Sequence[Sequence[float]]) -> None:
@@ -101,13 +103,13 @@ def build_pyramid(
         for image, region, table in zip(tensors, regions, levels, strict=True):
             parts += _pooled_levels(image, region, int(table[0, 5]), len(table))
         pixels = torch.cat([*parts, parts[0].new_zeros(padding)])
-        return Pyramid(pixels, torch.from_numpy(levels).to(pixels.device))
+        return Pyramid(pixels, torch.from_numpy(levels), torch.from_numpy(corners)).to(pixels)
 
     out = np.empty(length + padding, np.float32)
     out[length:] = 0
     for image, region, table in zip(images, regions, levels, strict=True):
         kernels.fill_pyramid(kernel_source(as_picture(image), region), table, out)
-    return Pyramid(torch.from_numpy(out), torch.from_numpy(levels))
+    return Pyramid(*map(torch.from_numpy, (out, levels, corners)))
 
 
 def as_picture(image: Tensor | Picture) -> Picture:
@@ -152,6 +154,12 @@ def sample_patches(pyramid: Pyramid, centres: Tensor, step: Tensor, side: int) -
     Returns:
         (B, side, side, P)
     """
+    if kernels_apply(pyramid.pixels, centres, step):
+        pyramid.check_shapes(centres, centres.shape[1])
+        out = step.new_empty(len(centres), side, side * centres.shape[1])
+        tensors = pyramid.pixels, pyramid.levels, centres, step.expand(len(centres), 2), out
+        kernels.sample(*(tensor.contiguous().numpy(force=True) for tensor in tensors))
+        return out.unflatten(2, (side, -1))
     too_fine = step.square().sum(-1, keepdim=True) >= 2 * pyramid.levels[:, :-1, 5].square()
     level = pyramid.levels.gather(1, too_fine.sum(1).view(-1, 1, 1).expand(-1, 1, 6))
     offset, width, height, left, top, factor = level.view(-1, 1, 1, 1, 6).unbind(-1)

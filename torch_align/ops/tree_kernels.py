@@ -34,7 +34,9 @@ def _turn(reference: Array, shape: Array) -> tuple[float, float]:
 
 
 @exact_kernel
-def _read(face: Any, shape: Array, reference: Array, anchors: Array, offsets: Array) -> Array:
+def _read(
+    face: Any, shape: Array, reference: Array, anchors: Array, offsets: Array, partners: Array
+) -> Array:
     picture, box, (origin_x, origin_y) = face
     height, width, channels = picture.shape
     left, top, across, down = box[0] - origin_x, box[1] - origin_y, box[2] - box[0], box[3] - box[1]
@@ -42,8 +44,13 @@ def _read(face: Any, shape: Array, reference: Array, anchors: Array, offsets: Ar
     places = np.empty(len(anchors), np.int64)
     for i in range(len(anchors)):
         anchor, dx, dy = min(u64(anchors[i]), u64(len(shape) - 1)), offsets[i, 0], offsets[i, 1]
-        x = (a * dx - b * dy + shape[anchor, 0]) * across + left + 0.5
-        y = (b * dx + a * dy + shape[anchor, 1]) * down + top + 0.5
+        u, v = a * dx - b * dy, b * dx + a * dy
+        if len(partners):
+            partner = min(u64(partners[i]), u64(len(shape) - 1))
+            u = dx * (shape[partner, 0] - shape[anchor, 0])
+            v = dx * (shape[partner, 1] - shape[anchor, 1])
+        x = (u + shape[anchor, 0]) * across + left + 0.5
+        y = (v + shape[anchor, 1]) * down + top + 0.5
         inside = 0 <= x < width and 0 <= y < height
         places[i] = (int(y) * width + int(x)) * channels if inside else -1
     # Apart from the arithmetic, so that many reads wait for the memory at once.
@@ -57,11 +64,17 @@ def _read(face: Any, shape: Array, reference: Array, anchors: Array, offsets: Ar
 
 @exact_kernel
 def read_pixels(
-    face: Any, shapes: Array, reference: Array, anchors: Array, offsets: Array, out: Array
+    face: Any,
+    shapes: Array,
+    reference: Array,
+    anchors: Array,
+    offsets: Array,
+    partners: Array,
+    out: Array,
 ) -> None:
     """`Pixels` for the shapes of one face, which is its picture, box and origin."""
     for index in range(len(shapes)):
-        out[index] = _read(face, shapes[index], reference, anchors, offsets)
+        out[index] = _read(face, shapes[index], reference, anchors, offsets, partners)
 
 
 @exact_kernel
@@ -119,11 +132,13 @@ def run_forests(face: Any, start: Array, reference: Array, stages: Any, count: i
     """One face's shapes after each of the first `count` stages of a `stage_list`."""
     shapes = np.empty((count, len(start), start.shape[1], 2), f32)
     for index in range(count):
-        anchors, offsets, pairs, thresholds, leaves, unit = stages[index]
+        anchors, offsets, partners, pairs, thresholds, leaves, unit = stages[index]
         shapes[index] = shapes[index - 1] if index else start
         for row in range(len(start)):
             shape = shapes[index, row]
-            chosen = _walk(_read(face, shape, reference, anchors, offsets), pairs, thresholds)
+            chosen = _walk(
+                _read(face, shape, reference, anchors, offsets, partners), pairs, thresholds
+            )
             if leaves.itemsize == 1:
                 _add_narrow_leaves(chosen, leaves, unit[0], shape.reshape(-1))
             else:

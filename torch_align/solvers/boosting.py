@@ -39,15 +39,22 @@ class ForestSolver(torch.optim.Optimizer):
         shrinkage: The share of a leaf's mean residual that the leaf holds.
         candidates: Random splits that are tried at each node.
         closeness: Two pixels this far apart, in box units, are e times less likely to be paired.
+        ferns: Give all nodes of a level one split.
     """
 
     def __init__(
-        self, forests: Sequence[Forest], shrinkage: float, candidates: int, closeness: float
+        self,
+        forests: Sequence[Forest],
+        shrinkage: float,
+        candidates: int,
+        closeness: float,
+        ferns: bool = False,
     ) -> None:
         if not (0 < shrinkage <= 1 and candidates >= 1 and closeness > 0):
             needs = "0 < shrinkage <= 1, a candidate and a positive closeness"
             raise ValueError(f"trees need {needs}, not {shrinkage}, {candidates} and {closeness}")
         self.shrinkage, self.candidates, self.closeness = shrinkage, candidates, closeness
+        self.ferns = ferns
         super().__init__([{"params": [forest.thresholds]} for forest in forests], {})
         self._values: list[Array] = []
         self._steps: list[Array] = []
@@ -90,10 +97,14 @@ class ForestSolver(torch.optim.Optimizer):
             for tree in range(forest.trees):
                 sums, splits = np.array(total)[None], []
                 for level in range(forest.depth):
-                    tried = draw(2**level)
+                    tried = draw(1).repeat(2**level, 0) if self.ferns else draw(2**level)
                     left = np.array(list(pool.map(try_splits, blocks))).sum(0, np.float64)
                     right = sums[:, None] - left
-                    best = np.arange(len(tried)), (gain(left) + gain(right)).argmax(1)
+                    gains = gain(left) + gain(right)
+                    best = (
+                        np.arange(len(tried)),
+                        gains.sum(0).argmax() if self.ferns else gains.argmax(1),
+                    )
                     splits.append(tried[best])
                     sums = np.stack((left[best], right[best]), 1).reshape(-1, sums.shape[1])
                 leaves = self.shrinkage * means(sums) / unit

@@ -1,7 +1,7 @@
 """AdamW, with orthogonalised momentum (Muon) for the matrices of hidden layers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -33,6 +33,19 @@ class MuonAdamW(torch.optim.AdamW):
     directions. An orthogonal step moves along all of them alike. A group's `dtype`, such as
     bfloat16, is the precision that the step is worked out in.
     """
+
+    @classmethod
+    def over(
+        cls, hidden: Iterable[Tensor], parameters: Iterable[Tensor], decay: float
+    ) -> "MuonAdamW":
+        """Orthogonal steps and weight decay for `hidden`, and plain Adam for the other parameters."""
+        matrices = list(hidden)
+        others = [p for p in parameters if not any(p is matrix for matrix in matrices)]
+        groups: Any = [
+            {"params": matrices, "orthogonal": True, "weight_decay": decay},
+            {"params": others},
+        ]
+        return cls(groups, betas=(0.9, 0.99), weight_decay=0)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_align.augmentation import Jitter
 from torch_align.batch import Batch
 from torch_align.geometry import fit_similarity
-from torch_align.models import Cascade, Stage
+from torch_align.models import Cascade
 from torch_align.models.memory import TRAINED_RANK
 from torch_align.ops import Pyramid
 from torch_align.processes import gather, sum_in_place
@@ -22,6 +22,8 @@ from torch_align.threads import map_threads
 # Faces that one thread takes through the stages at a time.
 _CHUNK = 16
 _WAVES, _RADIANS_PER_FACE = 4, 3.0
+# The normal values that `ripples` takes for a shape.
+RIPPLE_NOISE = 5 * _WAVES + 1
 # Errors under this share of the reference face's size all count alike.
 _ORDINARY_ERROR = 0.02
 _SAMPLES_TO_REMEMBER = 6000
@@ -67,7 +69,7 @@ def _noise(faces: Tensor, seed: int, starts: int, width: int) -> Tensor:
     )
 
 
-def _ripples(points: Tensor, noise: Tensor) -> Tensor:
+def ripples(points: Tensor, noise: Tensor) -> Tensor:
     """(N, L, 2) smooth random moves of (L, 2) points, a face size apart, of about unit size."""
     waves, heights, phases = noise[:, 1:].view(-1, _WAVES, 5).split(2, 2)
     field = (_RADIANS_PER_FACE * waves @ points.T + 9 * phases).sin().mT @ heights
@@ -100,11 +102,11 @@ def observe(
         shapes = cascade.refine(pyramid, start, index)[-1]
         if ripple:
             assert part.seeds is not None
-            noise = _noise(part.seeds[::starts], seed, starts, _WAVES * 5 + 1)
+            noise = _noise(part.seeds[::starts], seed, starts, RIPPLE_NOISE)
             height = ripple * math.sqrt(stage.features.window * cascade.reference_size)
-            moves = _ripples(reference / cascade.reference_size, noise.to(shapes)) * height
+            moves = ripples(reference / cascade.reference_size, noise.to(shapes)) * height
             shapes = shapes + fit_similarity(shapes, reference).inverse().turn(moves)
-        steps = Stage.ideal_step(shapes, part.targets(shapes, cascade.scheme), reference)
+        steps = stage.ideal_step(pyramid, shapes, part.targets(shapes, cascade.scheme), reference)
         assert part.weights is not None
         return Samples(
             stage.features(pyramid, shapes, reference), steps, part.weights.to(steps) / starts

@@ -4,21 +4,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch_align.augmentation import Jitter
-from torch_align.models import Cascade, Linear
+from torch_align.models import Cascade, Linear, LocalBinary
 from torch_align.solvers import Locality, RidgeSolver
+from torch_align.solvers.local_forests import grow_local_forests
 from torch_align.solvers.observation import observe
-from torch_align.training.landmark_fit import LandmarkFit
+from torch_align.training.landmark_fit import CascadeFit
 
 # The patches that count as near a point.
 _NEIGHBOURS = 7
 
 
-class ClosedFormFit(LandmarkFit):
+class ClosedFormFit(CascadeFit):
     """Solves each stage's R by ridge regression on the shapes that the earlier stages give.
 
     An epoch sums one stage's normal equations and solves them; training stops after the last
     stage. Memory does not grow with the data. `ridge`, `robustness` and `locality` take one value,
-    or one a stage.
+    or one a stage. `LocalBinary` features grow their forests first, in a pass of their own.
 
     Args:
         cascade: The model, trained in place.
@@ -64,6 +65,8 @@ class ClosedFormFit(LandmarkFit):
         cascade, index, solver = self.cascade, int(self.epochs_done), self.optimizers()
         with self.full_precision():
             seed = self.step_seed(batch_idx)
+            if batch_idx == 0 and isinstance(cascade.stages[index].features, LocalBinary):
+                grow_local_forests(cascade, index, self.training_batches(), self.jitter, seed)
             samples = observe(cascade, index, self.checked(batch), self.starts, self.jitter, seed)
             samples = samples.weighted_down(self.robustness[index], cascade.reference_size)
             solver.optimizer.add(cascade.stages[index].regressor, *samples)  # type: ignore[union-attr]

@@ -39,6 +39,10 @@ class DetectorFit(LightningModule):
         self.false_per_scene = false_per_scene
         self._tally = DetectionTally()
 
+    def parts(self) -> dict[str, Any]:
+        """The modules that go into the model's file."""
+        return {"detector": self.detector.fused()}
+
     def configure_optimizers(self) -> Any:
         groups: list[dict[str, Any]] = [
             {"params": [p for p in self.parameters() if p.ndim > 1]},

@@ -14,13 +14,13 @@ from torch_align.models import TreeCascade
 from torch_align.solvers.boosting import MOST_TRAINED_PIXELS, ForestSolver
 from torch_align.solvers.observation import Samples
 from torch_align.threads import map_threads
-from torch_align.training.landmark_fit import LandmarkFit
+from torch_align.training.landmark_fit import CascadeFit
 
 # Faces that one thread takes through the stages at a time.
 _CHUNK = 16
 
 
-class ForestFit(LandmarkFit):
+class ForestFit(CascadeFit):
     """Grows each stage's trees on the shapes that the earlier stages give. The defaults are dlib's.
 
     Pictures stream from the loader; one stage's pixels and residuals are kept, about a kilobyte
@@ -35,6 +35,7 @@ class ForestFit(LandmarkFit):
         padding: How far past the mean shape's extent pixels are placed, in box units.
         jitter: How the starts are moved besides.
         normaliser: For the validation error; by default the scheme's first.
+        ferns: Grow ferns, in which all nodes of a level make the same test.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class ForestFit(LandmarkFit):
         padding: float = 0.0,
         jitter: Jitter = Jitter(0, 0, 0),  # noqa: B008 (it is frozen)
         normaliser: str | None = None,
+        ferns: bool = False,
     ) -> None:
         super().__init__(cascade, jitter, normaliser)
         if not isinstance(cascade, TreeCascade):
@@ -54,7 +56,7 @@ class ForestFit(LandmarkFit):
         if starts < 1 or any(s.features.count > MOST_TRAINED_PIXELS for s in cascade.stages):
             raise ValueError(f"need a start, and at most {MOST_TRAINED_PIXELS} pixels a stage")
         self.starts, self.padding = starts, padding
-        self.boosting = shrinkage, candidates, closeness
+        self.boosting = shrinkage, candidates, closeness, ferns
         self.automatic_optimization = False
 
     @property
@@ -77,15 +79,12 @@ class ForestFit(LandmarkFit):
         with self.full_precision():
             generator = torch.Generator().manual_seed(seed)
             if batch_idx == 0:
-                low, high = reference.amin(0) - self.padding, reference.amax(0) + self.padding
-                shares = torch.rand(stage.features.count, 2, generator=generator).to(reference)
-                stage.features.place(low + shares * (high - low), reference)
+                self._places = stage.features.scatter(reference, self.padding, generator)
             samples = self._observe(self.checked(batch), generator)
             solver.optimizer.add(samples.features, samples.steps)
             self.log_samples(samples)
             if self.is_last_batch(batch_idx):
-                places = reference[stage.features.anchors] + stage.features.offsets
-                solver.step(forest=stage.regressor, places=places, seed=seed)
+                solver.step(forest=stage.regressor, places=self._places, seed=seed)
                 self.finish_epoch()
 
     def _observe(self, batch: Batch, generator: torch.Generator) -> Samples:

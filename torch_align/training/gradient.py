@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from torch_align.augmentation import Jitter
 from torch_align.batch import Batch
 from torch_align.geometry import fit_similarity
-from torch_align.models import Cascade, Linear, VotingResNet
+from torch_align.models import AutoEncoder, Cascade, Linear, VotingResNet
+from torch_align.models.autoencoder import Encoder
 from torch_align.models.network import STEP_PER_WINDOW, CellConvolution, Hidden
 from torch_align.solvers import MuonAdamW
 from torch_align.solvers.observation import remember, starting_shapes
-from torch_align.training.landmark_fit import LandmarkFit
+from torch_align.training.landmark_fit import CascadeFit, rise_and_fall
 
-_WARM_UP = 0.03
 _MOST_SOURCES = 64
 # In face sizes: the sources' offsets must settle before the network has learned them.
 _CONVENTION_GAIN = 0.1
@@ -37,6 +37,8 @@ class Phase:
         shake: Each learning stage's input is moved by this much of another face's error. Earlier
             stages do better on training faces than they will on new ones; this makes up for it.
         end_to_end: Learn from the last of the stages' error alone, through the features.
+        pretrain: In place of the landmarks, this layer of each `AutoEncoder` learns to
+            reconstruct its input. The first is 1.
     """
 
     epochs: int
@@ -45,9 +47,10 @@ class Phase:
     starts: int = 2
     shake: float = 0.5
     end_to_end: bool = False
+    pretrain: int = 0
 
 
-class GradientFit(LandmarkFit):
+class GradientFit(CascadeFit):
     """Trains a cascade's regressors by gradient descent, and stops after the last phase.
 
     Each of the data's other sources gets a learned offset for every point, which takes up the
@@ -85,6 +88,12 @@ class GradientFit(LandmarkFit):
             exist = set(phase.stages or ()) <= set(range(count))
             if min(phase.epochs, phase.starts) < 1 or not exist:
                 raise ValueError(f"{phase} needs epochs, starts, and stages from 0 to {count - 1}")
+            regressors = [cascade.stages[index].regressor for index in phase.stages or range(count)]
+            if phase.pretrain and not all(
+                isinstance(r, AutoEncoder) and 0 < phase.pretrain <= len(r.layers)
+                for r in regressors
+            ):
+                raise ValueError(f"{phase} needs AutoEncoder stages that have such a layer")
         self.phases, self.loss = phases, loss
         self.weight_decay, self.pretrained = weight_decay, pretrained
         self.conventions = nn.Parameter(torch.zeros(_MOST_SOURCES, len(cascade.scheme), 2))
@@ -110,9 +119,11 @@ class GradientFit(LandmarkFit):
                     group = {"params": [parameter], "stage": index, "gain": gain, "dtype": dtype}
                     if name == "weight" and parameter.ndim > 1:
                         group["weight_decay"] = self.weight_decay / gain
-                        is_filter = parameter.shape[2:] == (3, 3)
+                        is_filter = (
+                            parameter.shape[2:] == (3, 3) and getattr(module, "groups", 1) == 1
+                        )
                         group["orthogonal"] = is_filter or isinstance(
-                            module, CellConvolution | Hidden
+                            module, CellConvolution | Hidden | Encoder
                         )
                     groups.append(group)
         # A fused optimiser is trusted to skip float16's overflows itself, and Muon's part does not.
@@ -140,15 +151,12 @@ class GradientFit(LandmarkFit):
 
     def _schedule(self, batch_idx: int) -> tuple[Phase, list[int]]:
         """Set the learning rates and modes for this step. Returns the phase and its stages."""
-        if self.trainer.num_training_batches == float("inf"):
-            raise ValueError("GradientFit needs a loader with a length, or limit_train_batches")
-        epochs = int(self.epochs_done) + (batch_idx + 0.5) / self.trainer.num_training_batches
+        epochs = self.progress(batch_idx)
         for phase in self.phases:
             if epochs < phase.epochs:
                 break
             epochs -= phase.epochs
-        progress = epochs / phase.epochs
-        rate = phase.learning_rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+        rate = phase.learning_rate * rise_and_fall(epochs / phase.epochs)
         learning = sorted(phase.stages or range(len(self.cascade.stages)))
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = rate * group["gain"] * (group["stage"] in (*learning, None))
@@ -177,6 +185,11 @@ class GradientFit(LandmarkFit):
                 errors = project.turn(batch.targets(shapes, cascade.scheme) - shapes).nan_to_num()
                 amounts = phase.shake * torch.randn(len(shapes), 1, 1).to(shapes)
                 shapes = shapes + project.inverse().turn(errors.roll(phase.starts, 0) * amounts)
+            if phase.pretrain:
+                if index in learning:
+                    features = stage.features(pyramid, shapes, cascade.reference)
+                    losses[index] = stage.regressor.reconstruction_error(features, phase.pretrain)
+                continue
             with torch.set_grad_enabled(index in learning or phase.end_to_end):
                 shapes = stage(pyramid, shapes, cascade.reference)
             if index in learning:

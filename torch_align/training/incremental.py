@@ -12,7 +12,7 @@ from torch_align.data import LandmarkDataModule
 from torch_align.models import Cascade
 from torch_align.schemes import SCHEMES
 from torch_align.solvers.update import Updater, UpdateRule
-from torch_align.training.landmark_fit import LandmarkFit
+from torch_align.training.landmark_fit import CascadeFit
 
 
 class _UndoOnError(Callback):
@@ -29,7 +29,7 @@ class _UndoOnError(Callback):
             module.load_state_dict(self._before)
 
 
-class IncrementalFit(LandmarkFit):
+class IncrementalFit(CascadeFit):
     """Teaches a trained model new faces, as `Aligner.update` does, from a loader.
 
     An epoch updates one stage, on the shapes that the updated stages before it give. Training
@@ -63,6 +63,9 @@ class IncrementalFit(LandmarkFit):
     @property
     def epochs(self) -> int:
         return len(self.updater.stages)
+
+    def parts(self) -> dict[str, Any]:
+        return self.loaded.parts() if self.loaded else super().parts()
 
     def setup(self, stage: str) -> None:
         # Only to spare users Lightning's warning about a loaded model's mode.

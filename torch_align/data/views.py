@@ -1,0 +1,52 @@
+"""The share of a data set that one view of a multi-view model trains on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from torch_align.augmentation import Example
+from torch_align.data.faceset import FaceSet
+from torch_align.data.labels import LabelledFace, Split
+from torch_align.data.tables import LabelError
+from torch_align.head import HEAD68
+from torch_align.images import Array
+from torch_align.schemes import IBUG68, Scheme, get_scheme
+
+
+@dataclass(frozen=True)
+class View:
+    """The 68-point faces whose labels show a yaw near one value.
+
+    Attributes:
+        yaw: In degrees. Unless it is 0, faces that look the other way are mirrored to join in.
+        reach: How many degrees from it a face may be.
+        template: The points that the view keeps: a scheme of some of the 68, or its name.
+    """
+
+    yaw: float
+    reach: float
+    template: Scheme | str = "ibug68"
+
+    @property
+    def scheme(self) -> Scheme:
+        return get_scheme(self.template)
+
+    def select(self, data: FaceSet, split: Split) -> list[LabelledFace]:
+        if data.scheme != IBUG68:
+            raise LabelError(f"{data.root}: a view needs 68 points, not {len(data.scheme)}")
+        faces = data.required(split)
+        near = abs(abs(_yaws(np.stack([f.points for f in faces]))) - abs(self.yaw)) <= self.reach
+        if not near.any():
+            within = f"within {self.reach:g} degrees of a yaw of {self.yaw:g}"
+            raise LabelError(f"{data.root}: has no {split} face {within}")
+        return [faces[index] for index in np.flatnonzero(near)]
+
+    def adopt(self, face: Example) -> Example:
+        """The face looking this view's way, with its points alone."""
+        if self.yaw * _yaws(face.points[None])[0] < 0:
+            face = face.mirrored(IBUG68)
+        return face._replace(points=IBUG68.convert(face.points, self.scheme).numpy())
+
+
+def _yaws(points: Array) -> Array:
+    return HEAD68.fit(points).angles[:, 0]

@@ -1,0 +1,157 @@
+"""One cascade for each view of the face, and patch experts that choose among their results.
+
+The method is Shi, Zhao and Chen's, "A multi-view facial landmark localization method based on CPR
+and CLM", 2015.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torch_align.boxes import BoxesLike, box_array
+from torch_align.head import HEAD68
+from torch_align.images import Array, Picture
+from torch_align.models.cascade import Cascade, Images
+from torch_align.models.experts import PatchExperts
+from torch_align.models.restarts import fit_with_restarts
+from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces
+from torch_align.schemes import IBUG68
+
+# How far past its box a face is read, in box sizes.
+_MARGIN = 0.6
+
+
+class ViewModel(nn.Module):
+    """A cascade for the faces near one yaw, and the experts that say how well it fits.
+
+    Args:
+        yaw: In degrees. Unless it is 0, the view also serves the opposite yaw, mirrored.
+        cascade: Over the view's template: any of the 68 points.
+        experts: On some of the cascade's points.
+        starts: Over 1, the cascade runs from this many starts, with restarts.
+    """
+
+    def __init__(self, yaw: int, cascade: Cascade, experts: PatchExperts, starts: int = 1) -> None:
+        super().__init__()
+        names = cascade.scheme.names
+        if not {*experts.points} <= {*names} <= {*IBUG68.names}:
+            raise ValueError("a view's points must be among the 68, and its experts' among those")
+        if not (0 <= yaw <= 180 and 1 <= starts <= 100):
+            raise ValueError(
+                f"need a yaw from 0 to 180 and 1 to 100 starts, not {yaw} and {starts}"
+            )
+        self.yaw, self.cascade, self.experts, self.starts = yaw, cascade, experts, starts
+        self.template = [IBUG68.names.index(name) for name in names]
+        self.watched = [names.index(name) for name in experts.points]
+
+    def pyramid(self, images: Images, boxes: Array) -> Pyramid:
+        """What the experts read."""
+        step = self.experts.window / self.experts.samples
+        pyramid = build_pyramid(images, boxes.tolist(), Coverage(_MARGIN / 2, step, 2 * step))
+        return pyramid.to(self.cascade.reference)
+
+    def fit(self, images: Images, boxes: Array) -> Tensor:
+        if self.starts > 1:
+            return fit_with_restarts(self.cascade, images, boxes, self.starts)
+        return self.cascade(images, boxes)
+
+    def logits(self, images: Images, boxes: Array, shapes: Tensor) -> Tensor:
+        """The experts' (B, P) verdicts on (B, L, 2) shapes."""
+        pyramid, centres = self.pyramid(images, boxes), shapes[:, self.watched]
+        return self.experts(self.experts.read(pyramid, shapes, self.cascade.reference, centres))
+
+    def config(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("yaw", "cascade", "experts", "starts")}
+
+
+class ViewFits(NamedTuple):
+    """Every view's (B, V, 68, 2) points, NaN outside its template, and (B, V, P) experts' logits."""
+
+    points: Tensor
+    logits: list[Tensor]
+
+
+class MultiView(nn.Module):
+    """Fits every view, and gives the points of the one with the highest fitness.
+
+    Points outside that view's template are the mean head's, in the pose of the others.
+
+    Args:
+        views: With yaws of 0 or more.
+
+    Attributes:
+        yaws: Those of all views, the mirrored ones among them, in rising order.
+    """
+
+    scheme = IBUG68
+
+    def __init__(self, views: Sequence[ViewModel]) -> None:
+        super().__init__()
+        if not views or len({view.yaw for view in views}) != len(views):
+            raise ValueError("a multi-view model needs views, each with a yaw of its own")
+        self.views: Any = nn.ModuleList(sorted(views, key=lambda view: view.yaw))
+        self.yaws = tuple(sorted({sign * view.yaw for view in views for sign in (1, -1)}))
+
+    def view_at(self, yaw: int) -> ViewModel:
+        return next(view for view in self.views if view.yaw == abs(yaw))
+
+    def every_view(self, images: Images, boxes: BoxesLike) -> ViewFits:
+        images, boxes = list(images), box_array(boxes)
+        check_faces(images, boxes.tolist())
+        mirrors = [_mirrored(*face) for face in zip(images, boxes, strict=True)]
+        origins = np.array([origin for _, origin in mirrors], np.float32).reshape(-1, 2)
+        flipped = boxes[:, [2, 1, 0, 3]] * np.float32([-1, 1, -1, 1]) + np.tile(origins, 2)
+        both = images + [mirror for mirror, _ in mirrors], np.vstack((boxes, flipped))
+        count, fits = len(images), {}
+        for view in self.views:
+            faces = both if view.yaw else (images, boxes)
+            shapes = view.fit(*faces)
+            logits = view.logits(*faces, shapes.detach())
+            points = shapes.new_full((len(shapes), len(IBUG68), 2), torch.nan)
+            points[:, view.template] = shapes
+            fits[view.yaw] = points[:count], logits[:count]
+            if view.yaw:
+                back = points[count:, IBUG68.mirror] - torch.from_numpy(origins).to(points)[:, None]
+                fits[-view.yaw] = back * back.new_tensor([-1, 1]), logits[count:]
+        points, logits = zip(*(fits[yaw] for yaw in self.yaws), strict=True)
+        return ViewFits(torch.stack(points, 1), list(logits))
+
+    def fitness(self, fits: ViewFits) -> Tensor:
+        """(B, V) in [0, 1]."""
+        pairs = zip(self.yaws, fits.logits, strict=True)
+        return torch.stack([self.view_at(yaw).experts.fitness(logits) for yaw, logits in pairs], 1)
+
+    def choose(self, images: Images, boxes: BoxesLike) -> tuple[Tensor, Tensor]:
+        """The best view's (B, 68, 2) points, and every view's (B, V) fitness."""
+        fits = self.every_view(images, boxes)
+        fitness = self.fitness(fits)
+        return completed(fits.points[torch.arange(len(fitness)), fitness.argmax(1)]), fitness
+
+    def forward(self, images: Images, boxes: BoxesLike) -> Tensor:
+        """B images and (B, 4) boxes to (B, 68, 2) points."""
+        return self.choose(images, boxes)[0]
+
+    def config(self) -> dict[str, Any]:
+        return {"views": list(self.views)}
+
+
+def completed(points: Tensor) -> Tensor:
+    """(B, 68, 2) points, with the mean head's in place of those that are NaN."""
+    if not points.isnan().any():
+        return points
+    head = HEAD68.project(HEAD68.fit(points.numpy(force=True)))
+    return points.where(~points.isnan(), torch.from_numpy(head).to(points))
+
+
+def _mirrored(image: Tensor | Picture, box: Array) -> tuple[Tensor | Picture, tuple[int, int]]:
+    """The face's surroundings, flipped: (x, y) is at (-x, y) from the origin that comes with it."""
+    height, width = image.shape[1:] if isinstance(image, Tensor) else (image.height, image.width)
+    reach = _MARGIN * max(box[2:] - box[:2]) + 1
+    left, top = (max(int(value - reach), 0) for value in box[:2])
+    right, bottom = min(int(box[2] + reach), width), min(int(box[3] + reach), height)
+    if isinstance(image, Tensor):
+        return image[:, top:bottom, left:right].flip(2), (right - 1, -top)
+    return image.mirrored((left, top, right, bottom)), (right - 1, -top)

@@ -1,0 +1,186 @@
+"""Following faces from frame to frame. Shapes are (L,) complex numbers, x + iy."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from torch_align.faces import Faces
+from torch_align.geometry import box_size
+from torch_align.images import Array, Channels, ImageLike, Picture
+from torch_align.models import Cascade
+from torch_align.models.judge import FACE
+from torch_align.smoothing import Smoother
+
+if TYPE_CHECKING:
+    from torch_align.aligner import Aligner
+
+DETECT_EVERY = 30
+# A face is lost when the judge's logit that the points are on one falls under this.
+_LOST = -1.0
+# A face that is found where one was lost, within this many frames, takes over its id.
+_MEMORY = 30
+# Faces whose centres are within this share of the larger one's size are the same.
+_SAME_FACE, _SAME_PLACE = 0.3, 1.0
+_SMALLEST_FACE = 6.0
+
+
+@dataclass(eq=False)
+class _Track:
+    id: int
+    shape: Array
+    smoother: Smoother
+    size: float
+    seen: int
+    velocity: complex = 0j
+
+    def distance(self, shape: Array, size: float) -> float:
+        return abs(self.shape.mean() - shape.mean()) / max(self.size, size)
+
+
+class Tracker:
+    """Call it with each frame in turn. `Aligner.track` describes the arguments."""
+
+    def __init__(
+        self,
+        aligner: "Aligner",
+        min_face: float,
+        max_faces: int | None,
+        smooth: bool,
+        detect_every: int,
+    ) -> None:
+        if detect_every < 1:
+            raise ValueError(f"detect_every must be at least 1, not {detect_every}")
+        self.aligner, self.min_face, self.smooth = aligner, min_face, smooth
+        self.room = float("inf") if max_faces is None else max_faces
+        # Without a judge, only the detector can tell that a face is still there.
+        self._follows, self.detect_every = aligner.judge is not None, detect_every
+        self._live: list[_Track] = []
+        self._lost: list[_Track] = []
+        self._frame = self._due = self._pause = self._next_id = 0
+        self._mean: Array | None = None
+        if isinstance(cascade := aligner.landmarker, Cascade) and not cascade.of_trees:
+            self._mean = _complex(cascade.mean_shape)
+            self._middle = self._mean.mean()
+            self._mean = self._mean - self._middle
+            self._radius = np.linalg.norm(self._mean)
+
+    def __call__(self, image: ImageLike, channels: Channels = "rgb") -> Faces:
+        picture = Picture.of(image, channels)
+        self._frame += 1
+        before, parts = self._live, []
+        self._live = []
+        if before and self._follows:
+            parts.append(self._follow(picture, before))
+        if len(self._live) < len(before):
+            self._lost += [track for track in before if track not in self._live]
+            self._due = self._pause = 0
+        if not self._live or (self._frame >= self._due and len(self._live) < self.room):
+            parts.append(self._detect(picture))
+            # After a loss the detector looks often, and then less and less so.
+            self._pause = (
+                min(2 * self._pause or 1, self.detect_every) if self._lost else self.detect_every
+            )
+            self._due = self._frame + self._pause
+        return self._result(parts)
+
+    def _follow(self, picture: Picture, tracks: list[_Track]) -> Faces:
+        """Fit each face again from where it should be by now, and keep those that still are faces."""
+        placed = [(track, *self._start(track)) for track in tracks]
+        placed = [each for each in placed if _is_on(picture, each[1])]
+        boxes = np.array([box for _, box, _ in placed], np.float32).reshape(-1, 4)
+        starts = None
+        if self._mean is not None and placed:
+            starts = np.array([start for *_, start in placed], np.complex64)[..., None].view(
+                np.float32
+            )
+        fits, kept = self.aligner.fit(picture, boxes, starts), []
+        assert fits.logits is not None
+        rows = zip(
+            placed,
+            _complex(fits.points),
+            fits.logits.tolist(),
+            box_size(boxes).tolist(),
+            strict=True,
+        )
+        for index, ((track, *_), shape, logits, size) in enumerate(rows):
+            if logits[FACE] > _LOST and not self._is_followed(shape, size):
+                track.velocity = (shape - track.shape).sum() / len(shape)
+                track.shape, track.size, track.seen = shape, size, self._frame
+                self._live.append(track)
+                kept.append(index)
+        faces = self.aligner.as_faces(picture, boxes, fits)
+        return faces if len(kept) == len(boxes) else faces[kept]
+
+    def _start(self, track: _Track) -> tuple[list[float], Array | None]:
+        """A box, and in its units the mean shape fitted to the last result.
+
+        A cascade that started from its own last result would drift.
+        """
+        shape = track.shape + track.velocity
+        if self._mean is None:
+            points = torch.view_as_real(torch.tensor(shape, dtype=torch.complex64))
+            return self.aligner.scheme.boxes(points).tolist(), None
+        centre = shape.sum() / len(shape)
+        shape = shape - centre
+        turn = np.vdot(self._mean, shape)
+        turn, half = turn / (abs(turn) or 1), np.vdot(shape, shape).real ** 0.5 / self._radius / 2
+        centre -= 2 * half * turn * self._middle
+        box = [centre.real - half, centre.imag - half, centre.real + half, centre.imag + half]
+        return box, turn * (self._mean + self._middle)
+
+    def _is_followed(self, shape: Array, size: float) -> bool:
+        return any(track.distance(shape, size) < _SAME_FACE for track in self._live)
+
+    def _detect(self, picture: Picture) -> Faces:
+        """The faces that are new, or back again."""
+        faces, kept, followed = self.aligner.find(picture, self.min_face), [], list(self._live)
+        self._lost = [track for track in self._lost if self._frame - track.seen <= _MEMORY]
+        shapes, sizes = _complex(faces.points), box_size(faces.boxes).tolist()
+        for index, (shape, size) in enumerate(zip(shapes, sizes, strict=True)):
+            is_new = all(track.distance(shape, size) >= _SAME_FACE for track in followed)
+            if is_new and len(followed) + len(kept) < self.room:
+                kept.append(index)
+        # The nearest pairs first, so that no face takes its neighbour's id.
+        pairs = [(t.distance(shapes[i], sizes[i]), i, t) for i in kept for t in self._lost]
+        back: dict[int, _Track] = {}
+        for distance, index, track in sorted(pairs, key=lambda pair: pair[0]):
+            if distance < _SAME_PLACE and index not in back and track in self._lost:
+                self._lost.remove(track)
+                back[index] = track
+        for index in kept:
+            track = _Track(
+                self._next_id, shapes[index], Smoother(shapes[index]), sizes[index], self._frame
+            )
+            if index in back:
+                track.id, track.smoother = back[index].id, back[index].smoother
+            self._next_id += index not in back
+            self._live.append(track)
+        return faces[kept]
+
+    def _result(self, parts: list[Faces]) -> Faces:
+        faces = parts[0]
+        if len(parts) > 1:
+            for name in ("points", "scores", "fitness")[: 2 + (faces.fitness is not None)]:
+                setattr(faces, name, torch.cat([getattr(part, name) for part in parts]))
+        if self._live:
+            shapes = [t.smoother(t.shape, t.size) if self.smooth else t.shape for t in self._live]
+            points = torch.from_numpy(np.array(shapes)[..., None].view(np.float32))
+            faces.points = points.to(faces.points)
+        ids = [track.id for track in self._live]
+        faces.boxes = faces.scheme.boxes(faces.points)
+        faces.ids = torch.tensor(ids, dtype=torch.int64, device=faces.points.device)
+        return faces if ids == sorted(ids) else faces[faces.ids.argsort()]
+
+
+def _complex(points: torch.Tensor) -> Array:
+    return np.array(points.numpy(force=True), np.float32, order="C").view(np.complex64)[..., 0]
+
+
+def _is_on(picture: Picture, box: list[float]) -> bool:
+    x0, y0, x1, y1 = box
+    inside = 0 <= (x0 + x1) / 2 < picture.width - 1 and 0 <= (y0 + y1) / 2 < picture.height - 1
+    return inside and _SMALLEST_FACE <= min(x1 - x0, y1 - y0) <= 4 * max(
+        picture.width, picture.height
+    )

@@ -1,0 +1,214 @@
+"""Training and calibrating the judge that scores a model's fits."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
+from torchvision.ops import box_iou
+
+from torch_align.aligner import Aligner, load
+from torch_align.augmentation import Augmentation, Example, Jitter, cut_out
+from torch_align.batch import Batch
+from torch_align.data import LandmarkDataModule, Source
+from torch_align.fitting import fit_faces
+from torch_align.geometry import box_size
+from torch_align.metrics import area_under_roc
+from torch_align.models import Cascade, FaceDetector, Judge
+from torch_align.models.judge import FACE, GOOD
+from torch_align.solvers import MuonAdamW
+from torch_align.solvers.convex import calibration
+from torch_align.solvers.observation import RIPPLE_NOISE, ripples, starting_shapes
+from torch_align.solvers.verdicts import excess_errors, ideal_logits
+from torch_align.training.landmark_fit import LandmarkFit, rise_and_fall
+
+# Starts far worse than a detector's, so that some fits fail.
+_JITTER = Jitter(shift=0.16, scale=0.22, roll=20)
+_STARTS = 3
+# In face sizes: how far finished fits are bent, as they are on faces that the model has not seen.
+_RIPPLE = 0.025
+_SCENE_AUGMENTATION = Augmentation(roll=8, turn=0, sizes=(30, 110), occlusion=0.1, blur=0.008)
+_LOWEST_CANDIDATE, _SMALLEST_FACE, _RANDOM_BOXES = 0.12, 22, 2
+_CALIBRATION_COPIES = 24
+# Errors far from the threshold say little by its side alone, so their size is learned too.
+_LOGIT_RANGE, _SIZE_WEIGHT = 10.0, 0.15
+
+
+class JudgeFit(LandmarkFit):
+    """Teaches a `Judge` which of a trained model's fits are good, and which are on no face.
+
+    It ends by calibrating the score on the data's validation faces, augmented. The model must not
+    have trained on those.
+
+    Args:
+        model: An `Aligner`, or the name or file of one. It gets the judge.
+        judge: By default a new one.
+        epochs: With 0, a judge that is already trained is only calibrated.
+        scenes: Pictures with every face labelled. They give small and hard faces, and the things
+            that the model's detector takes for faces.
+        learning_rate: At its peak.
+        detector: Replaces the model's detector, and is saved with it.
+    """
+
+    def __init__(
+        self,
+        model: str | Aligner,
+        judge: Judge | None = None,
+        epochs: int = 12,
+        scenes: Source | None = None,
+        learning_rate: float = 4e-3,
+        detector: str | None = None,
+    ) -> None:
+        loaded = model if isinstance(model, Aligner) else load(model, detector=detector)
+        super().__init__(loaded.scheme)
+        landmarker = loaded.landmarker
+        if epochs and (not isinstance(landmarker, Cascade) or landmarker.of_trees):
+            raise TypeError(
+                "a judge learns from a HOG cascade; other models take one with epochs=0"
+            )
+        self.judge = judge or Judge(loaded.scheme)
+        if self.judge.scheme != loaded.scheme:
+            raise ValueError(f"the judge needs the model's scheme, {loaded.scheme.name!r}")
+        # Not as a submodule: it does not learn.
+        self.__dict__["loaded"] = loaded
+        self.loaded: Aligner
+        loaded.judge = self.judge
+        self.learning_epochs, self.scenes, self.learning_rate = epochs, scenes, learning_rate
+        self._windows: list[list[Example]] = []
+        self._verdicts: list[tuple[Tensor, Tensor]] = []
+
+    @property
+    def epochs(self) -> int:
+        return max(self.learning_epochs, 1)
+
+    def parts(self) -> dict[str, Any]:
+        return self.loaded.parts()
+
+    def configure_optimizers(self) -> MuonAdamW:
+        network = self.judge.network
+        hidden = [layer.weight for layer in (*network.convolutions, *network.hidden)]
+        return MuonAdamW.over(hidden, self.parameters(), decay=0.08)
+
+    def on_train_start(self) -> None:
+        data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
+        if self.trainer.world_size > 1 or not isinstance(data, LandmarkDataModule):
+            raise ValueError("a judge trains in one process, on a LandmarkDataModule")
+        data.faces.required("validation")
+        self.loaded.to(self.device).eval()
+        reader, cascade = self.judge.reader, self.loaded.landmarker
+        if not reader.reference.any():
+            if not self.learning_epochs or not isinstance(cascade, Cascade):
+                raise ValueError("with epochs=0 the judge must be a trained one: see --start")
+            reader.reference.copy_(
+                cascade.reference * reader.reference_size / cascade.reference_size
+            )
+            reader.mean_shape.copy_(cascade.mean_shape)
+        if self.scenes and self.learning_epochs:
+            self._windows = _scene_windows(self.scenes, data.faces.validation, self.loaded)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
+        rate = self.learning_rate * rise_and_fall(self.progress(batch_idx) / self.epochs)
+        if self.is_last_batch(batch_idx) or not self.learning_epochs:
+            self.finish_epoch()
+        if not self.learning_epochs:
+            return None
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = rate
+        with self.full_precision(), torch.random.fork_rng(devices=[]):
+            seed = self.step_seed(batch_idx)
+            torch.default_generator.manual_seed(seed)
+            features, targets = self._lessons(self.checked(batch), seed)
+        logits, known = self.judge.network(features).float(), ~targets.isnan()
+        entropy = binary_cross_entropy_with_logits(logits[known], targets[known].sigmoid())
+        sizes = targets[known[:, GOOD], GOOD].clamp(-_LOGIT_RANGE, _LOGIT_RANGE)
+        misses = smooth_l1_loss(logits[known[:, GOOD], GOOD], sizes, reduction="sum")
+        loss = entropy + _SIZE_WEIGHT * misses / known.sum()
+        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(logits))
+        return loss
+
+    def _lessons(self, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
+        """The judge's features of some fits, and their ideal logits."""
+        cascade: Any = self.loaded.landmarker
+        pyramid, start, batch = starting_shapes(cascade, batch, _STARTS, _JITTER, seed)
+        fits = cascade.refine(pyramid, start)[-1]
+        sizes = box_size(batch.boxes.to(fits)).view(-1, 1, 1)
+        bends = ripples(cascade.mean_shape, torch.randn(len(fits), RIPPLE_NOISE).to(fits))
+        shapes = [fits, fits + _RIPPLE * sizes * bends]
+        features = [self.judge.features(pyramid, each) for each in shapes]
+        labels = [batch.targets(each, self.scheme) for each in shapes]
+        targets = [
+            ideal_logits(excess_errors(*pair, self.scheme))
+            for pair in zip(shapes, labels, strict=True)
+        ]
+
+        random = np.random.default_rng(abs(seed))
+        for windows, logit in zip(self._windows, (torch.inf, -torch.inf), strict=False):
+            chosen = random.integers(len(windows), size=len(fits) // (12 if logit > 0 else 4) + 1)
+            varied = [_SCENE_AUGMENTATION(windows[i], self.scheme, random) for i in chosen]
+            pyramid, start, _ = starting_shapes(
+                cascade, Batch.of(varied, self.scheme), 2, Jitter(), seed
+            )
+            features.append(self.judge.features(pyramid, cascade.refine(pyramid, start)[-1]))
+            targets.append(fits.new_tensor([torch.nan, logit]).expand(len(start), 2))
+        return torch.cat(features), torch.cat(targets)
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if not self.finished:
+            return
+        loader = self.trainer.datamodule.varied_validation(_CALIBRATION_COPIES)  # type: ignore[attr-defined]
+        with self.full_precision():
+            for each in loader:
+                self.shapes(self.checked(each))
+            logits, errors = self._taken_verdicts()
+            on_face = logits[:, FACE] > 0
+            gain, shift = calibration(logits[on_face, GOOD], errors[on_face] <= 1)
+            output = self.judge.network.output
+            output.weight[GOOD] *= gain.item()
+            output.bias[GOOD] = output.bias[GOOD] * gain.item() + shift.item()
+
+    def shapes(self, batch: Batch) -> Tensor:
+        fits = fit_faces(
+            self.loaded.landmarker, self.judge, batch.images, batch.boxes.numpy(force=True)
+        )
+        errors = excess_errors(fits.points, batch.targets(fits.points, self.scheme), self.scheme)
+        self._verdicts.append((fits.logits.cpu(), errors.cpu()))  # type: ignore[union-attr]
+        return fits.points[None]
+
+    def _taken_verdicts(self) -> tuple[Tensor, Tensor]:
+        verdicts, self._verdicts = self._verdicts, []
+        logits, errors = map(torch.cat, zip(*verdicts, strict=True))
+        return logits, errors
+
+    def _log_report(self, split: str) -> None:
+        super()._log_report(split)
+        if self._verdicts:
+            logits, errors = self._taken_verdicts()
+            # Few plain faces fail, so the worst tenth stands in for failures.
+            self.log(
+                f"{split}/auroc", area_under_roc(logits[:, GOOD], errors < errors.nanquantile(0.9))
+            )
+
+
+def _scene_windows(source: Source, validation: float, model: Aligner) -> list[list[Example]]:
+    """The scenes' faces, and their boxes that hold none: the detector's, and random ones."""
+    faces, others, random = [], [], np.random.default_rng(0)
+    unlabelled = np.full((len(model.scheme), 2), np.nan, np.float32)
+    largest = _SCENE_AUGMENTATION.sizes[1]
+    for scene in source.scenes("train", validation):
+        for turn in range(8):
+            picture, boxes = scene.turned(turn)
+            size = np.array([picture.width, picture.height])
+            sides = random.uniform(0.08, 0.6, (_RANDOM_BOXES, 1)) * size.min()
+            corners = random.random((_RANDOM_BOXES, 2)) * (size - sides)
+            tried = torch.tensor(np.hstack((corners, corners + sides)), dtype=torch.float32)
+            if isinstance(model.detector, FaceDetector):
+                found = model.detector.find_faces(picture, threshold=_LOWEST_CANDIDATE)
+                tried = torch.cat((tried, found.boxes))
+            empty = tried[(box_iou(tried, torch.from_numpy(boxes)) < 0.05).all(1)].numpy()
+            others += [cut_out(picture, unlabelled, box, largest) for box in empty]
+            large = boxes[box_size(boxes) >= _SMALLEST_FACE] if turn == 0 else []
+            faces += [cut_out(picture, unlabelled, box, largest) for box in large]
+    if not faces or not others:
+        raise ValueError(f"{source.root}: needs both faces and places without one")
+    return [faces, others]
