@@ -25,3 +25,23 @@ def face68_linear(**options: _Any) -> "_torch_align.Aligner":
 def face5(**options: _Any) -> "_torch_align.Aligner":
     """The eye centres, nose tip and mouth corners."""
     return _torch_align.load("face5", **options)
+
+
+def face68_multiview(**options: _Any) -> "_torch_align.Aligner":
+    """68 landmarks by five views, chosen among by patch experts."""
+    return _torch_align.load("face68_multiview", **options)
+
+
+def mtcnn(**options: _Any) -> "_torch_align.Aligner":
+    """A baseline: MTCNN's detector and five points, trained by us."""
+    return _torch_align.load("mtcnn", **options)
+
+
+def cfan(**options: _Any) -> "_torch_align.Aligner":
+    """A baseline: five points by coarse-to-fine auto-encoders."""
+    return _torch_align.load("cfan", **options)
+
+
+def dcnn(**options: _Any) -> "_torch_align.Aligner":
+    """A baseline: five points by a three-level convolutional cascade."""
+    return _torch_align.load("dcnn", **options)

@@ -1,6 +1,12 @@
 """What the benchmarks share: their arguments, the two libraries, and tables."""
 
 import argparse
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +16,8 @@ import torch
 
 import torch_align
 from torch_align.names import DEFAULT_MODEL
+
+CONFIGS = Path(__file__).parent.parent / "configs"
 
 
 def parser(description: str | None, model: bool = True) -> argparse.ArgumentParser:
@@ -37,6 +45,25 @@ def set_up(
     aligner = torch_align.load(arguments.model, detector=arguments.detector)
     predictor = dlib.shape_predictor(arguments.dlib_model)
     return arguments, aligner, predictor, dlib.get_frontal_face_detector()
+
+
+def run(*arguments: str | Path) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of a `torch-align` command."""
+    command, start = [sys.executable, "-m", "torch_align", *arguments], time.perf_counter()
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(f"{log.read()[-2000:]}\n{arguments[0]} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 1e6
+
+
+def published_mtcnn() -> Path:
+    """facenet-pytorch's folder of weights."""
+    if (package := importlib.util.find_spec("facenet_pytorch")) is None:
+        sys.exit("the published MTCNN needs `pip install --no-deps facenet-pytorch`")
+    return Path(package.origin).parent / "data"
 
 
 def dlib_points(predictor: Any, image: np.ndarray, box: np.ndarray) -> torch.Tensor:

@@ -1,28 +1,13 @@
 """An update against a retrain; and the time and memory of training as the data grows."""
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-from common import parser, print_header, print_row
+from common import CONFIGS, parser, print_header, print_row, run
 
 import torch_align
 
-CONFIGS = Path(__file__).parent.parent / "configs"
 SAMPLES, COPIES = (20_000, 200_000), 4
-
-
-def run(*arguments: str | Path) -> tuple[float, float]:
-    """The seconds and the peak gigabytes of a `torch-align` command."""
-    command, start = [sys.executable, "-m", "torch_align", *arguments], time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(status, command)
-    return time.perf_counter() - start, usage.ru_maxrss / 1e6
 
 
 def fit(config: str, output: Path, *options: str) -> tuple[float, float]:

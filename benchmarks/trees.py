@@ -18,6 +18,7 @@ from training import fit
 
 import torch_align
 from torch_align import IBUG68
+from torch_align.augmentation import Example
 from torch_align.data import FaceSet
 from torch_align.data.boxes import best_match
 from torch_align.data.labels import LabelledFace
@@ -68,14 +69,11 @@ def write_labels(path: Path, faces: list[LabelledFace], missing: float = 0) -> N
 
 
 def mirrored(face: LabelledFace, path: Path) -> LabelledFace:
-    pixels = cv2.imread(str(face.path))
-    cv2.imwrite(str(path), pixels[:, ::-1])
-    flip = np.array([pixels.shape[1] - 1, 0]), np.array([-1, 1])
-    points, (top_right, bottom_left) = (
-        flip[0] + flip[1] * p for p in (face.points, face.box.reshape(2, 2))
+    pixels, points, box = Example(cv2.imread(str(face.path)), face.points, face.box).mirrored(
+        IBUG68
     )
-    box = np.array([bottom_left[0], top_right[1], top_right[0], bottom_left[1]])
-    return replace(face, root=path.parent, name=path.name, points=points[IBUG68.mirror], box=box)
+    cv2.imwrite(str(path), pixels)
+    return replace(face, root=path.parent, name=path.name, points=points, box=box)
 
 
 def score(path: Path, test: list[LabelledFace]) -> float:
@@ -93,14 +91,21 @@ def train_ours(
     return model
 
 
+def train_dlib(faces: list[LabelledFace], model: Path) -> float:
+    """dlib's trainer with its defaults, on the faces and their mirrors. Returns its seconds."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        mirrors = [mirrored(face, folder / f"{index}.bmp") for index, face in enumerate(faces)]
+        write_labels(folder / "both.xml", faces + mirrors)
+        options, start = dlib.shape_predictor_training_options(), time.perf_counter()
+        options.num_threads = THREADS
+        dlib.train_shape_predictor(str(folder / "both.xml"), str(model), options)
+        return time.perf_counter() - start
+
+
 def train_both(faces: list[LabelledFace], test: list[LabelledFace], folder: Path) -> None:
     ours = torch_align.load(train_ours(faces, test, folder))
-    mirrors = [mirrored(face, folder / f"{index}.bmp") for index, face in enumerate(faces)]
-    write_labels(folder / "both.xml", faces + mirrors)
-    options, start = dlib.shape_predictor_training_options(), time.perf_counter()
-    options.num_threads = THREADS
-    dlib.train_shape_predictor(str(folder / "both.xml"), str(folder / "dlib.dat"), options)
-    seconds = time.perf_counter() - start
+    seconds = train_dlib(faces, folder / "dlib.dat")
     print_row("dlib", score(folder / "dlib.dat", test), round(seconds), "")
 
     torch_align.write_dlib(folder / "ours.dat", ours.landmarker)

@@ -20,14 +20,16 @@ model:
             regressor: &network
               class_path: torch_align.Network
               init_args: {convolutions: [24], hidden: [96]}
-          - {features: {window: 320, cells: 3, samples: 12}, regressor: *network}
-          - {features: {window: 190, cells: 3, samples: 12}, regressor: *network}
+          - {features: {window: 340, cells: 3, samples: 12}, regressor: *network}
+          - {features: {window: 220, cells: 3, samples: 12}, regressor: *network}
+          - features: {window: 150, cells: 4, samples: 12}
+            regressor: {class_path: torch_align.Network, init_args: {convolutions: [32], hidden: [128]}}
     phases:
-      - {epochs: 20, learning_rate: 0.005, starts: 4, shake: 0.15}
-    weight_decay: 0.08
+      - {epochs: 56, learning_rate: 0.004, starts: 4, shake: 0.1}
+    weight_decay: 0.04
     # Shifts are in sizes of the five points.
     jitter: {shift: 0.1, scale: 0.1, roll: 8}
 data: data/five_points.yaml
 trainer:
-  check_val_every_n_epoch: 2
+  check_val_every_n_epoch: 4
   default_root_dir: runs/face5

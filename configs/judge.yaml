@@ -11,7 +11,7 @@ model:
         scheme: ibug68
         window: 100
         points: [1, 4, 6, 8, 10, 12, 15, 19, 24, 30, 37, 44, 48, 51, 54, 57]
-    epochs: 8
+    epochs: 10
     scenes: {root: data/wider}
 data:
   class_path: torch_align.LandmarkDataModule

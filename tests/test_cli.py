@@ -56,7 +56,7 @@ def test_a_folder_is_finished_despite_a_bad_file(capsys, photo_path, tmp_path):
     [
         (["--model", "face86"], "shipped model"),
         (["--device", "abacus"], "cannot use the device"),
-        (["--output", "photo.jpg"], "must be a .json or an .xml file"),
+        (["--output", "photo.jpg"], "must be a .json, .jsonl, .csv or .xml file"),
         (["--draw", "other.jpg"], "takes a folder"),
         (["--box", 900, 0, 990, 90], "off the 512 x 600 picture"),
     ],

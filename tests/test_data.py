@@ -8,7 +8,7 @@ from torch_align import FIVE, IBUG68, Augmentation, Jitter, LandmarkDataModule
 from torch_align.augmentation import Example
 from torch_align.data import FaceSet, LabelError
 from torch_align.data.labels import held_out
-from torch_align.data.layouts import read_pts
+from torch_align.data.pts import read_pts
 from torch_align.eyelids import shut_eyes
 
 POINTS = np.array([[30, 31], [60, 32], [45, 50], [35, 70], [55, 71]], np.float32)

@@ -25,7 +25,7 @@ from torch_align import (
     Stage,
     VotingResNet,
 )
-from torch_align.data.layouts import read_pts
+from torch_align.data.pts import read_pts
 from torch_align.solvers.muon import orthogonalise
 
 

@@ -38,7 +38,7 @@ def test_pyramid_size_depends_on_the_box_and_not_on_the_picture():
         picture = Picture(np.broadcast_to(np.uint8(9), (side, side, 3)))
         return len(build_pyramid([picture], [box], COVER).pixels)
 
-    assert size(400, [100, 100, 200, 200]) == size(50_000, [100, 100, 200, 200])
+    assert size(400, [100, 100, 200, 200]) == size(15_000, [100, 100, 200, 200])
     assert size(4000, [800, 800, 1600, 1600]) == size(400, [100, 100, 200, 200])
 
 

@@ -14,6 +14,7 @@ from tests.helpers import REPOSITORY, eye_span_error
 from torch_align.images import Picture
 from torch_align.model_file import WEIGHTS
 
+FIELDS = ("points", "boxes", "scores", "visible", "pose", "view")
 # Model-labelled from an enlargement of the portrait: eye centres, nose tip, mouth corners.
 PORTRAIT_POINTS = torch.tensor([[223.0, 192], [303, 189], [266, 234], [232, 278], [298, 275]])
 
@@ -66,7 +67,7 @@ def test_grey_bgr_and_files(aligner, photo, photo_face, photo_path, tmp_path):
 @pytest.mark.parametrize("name", torch_align.MODEL_NAMES)
 def test_forward_gives_predicts_points_and_a_gradient(name, photo, photo_face, device):
     aligner = torch_align.load(name, device=device)
-    expected = torch_align.load(name).predict(photo).points
+    expected = torch_align.load(name).predict(photo, photo_face.boxes).points
     images = (torch.tensor(photo, device=device).permute(2, 0, 1)[None] / 255).requires_grad_()
     points = aligner(images, photo_face.boxes.to(device))
     assert (points.cpu() - expected).norm(dim=2).mean() < 0.02
@@ -74,7 +75,7 @@ def test_forward_gives_predicts_points_and_a_gradient(name, photo, photo_face, d
     assert images.grad.isfinite().all()
     assert images.grad.any()
     faces = aligner.predict(photo)
-    assert {tensor.device.type for tensor in vars(faces).values()} == {device}
+    assert {getattr(faces, field).device.type for field in FIELDS} == {device}
 
 
 def test_given_boxes_give_one_face_each_in_order(aligner, photo):
@@ -97,8 +98,8 @@ def test_points_off_the_picture_are_not_visible(aligner, photo, photo_face):
 def test_no_face_gives_an_empty_result(aligner, shape):
     noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     for faces in (aligner.predict(noise), aligner.predict(noise * 0), aligner.predict(noise, [])):
-        shapes = [tuple(tensor.shape) for tensor in vars(faces).values()]
-        assert shapes == [(0, 68, 2), (0, 4), (0,), (0, 68)]
+        shapes = [tuple(getattr(faces, field).shape) for field in FIELDS]
+        assert shapes == [(0, 68, 2), (0, 4), (0,), (0, 68), (0, 3), (0,)]
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ from torch_align import (
 )
 from torch_align.augmentation import cut_out
 from torch_align.cli import main
-from torch_align.data.layouts import read_pts
+from torch_align.data.pts import read_pts
 from torch_align.images import Picture
 from torch_align.ops import tree_kernels
 from torch_align.solvers.boosting import ForestSolver

@@ -31,7 +31,7 @@ from torch_align import (
     Phase,
 )
 from torch_align.cli import main
-from torch_align.data.layouts import read_pts
+from torch_align.data.pts import read_pts
 from torch_align.solvers import DeltaR
 
 

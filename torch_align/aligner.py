@@ -37,7 +37,7 @@ LEAST_MIN_FACE = 12
 # Detections scoring this far under the detector's threshold, in logits, may be saved by the judge.
 _DOUBT = 1.0
 # How much the judge's logit of a face counts beside the detector's, from where, and at most.
-_JUDGE_WEIGHT, _EVEN_LOGIT, _MOST_SWAY = 0.25, 1.0, 1.5
+_JUDGE_WEIGHT, _EVEN_LOGIT, _MOST_SWAY = 0.25, -0.5, 2.0
 
 
 class Aligner(nn.Module):
@@ -63,9 +63,10 @@ class Aligner(nn.Module):
             raise ValueError("the cascade has no reference face: train it first")
         if judge is not None and judge.scheme != landmarker.scheme:
             raise ValueError(f"the judge is not for the scheme {landmarker.scheme.name!r}")
-        finds_faces = detector is None and isinstance(landmarker, MTCNN)
+        if detector is None and isinstance(landmarker, MTCNN):
+            detector = landmarker
         self.landmarker, self.judge = landmarker, judge
-        self.detector = landmarker if finds_faces else as_detector(detector)
+        self.detector = as_detector(detector)
         self.card = card or ModelCard()
         # Whoever brings a detector may be keeping clear of our weights.
         self._may_guide = detector is None and landmarker.scheme in (IBUG68, FIVE)
@@ -286,7 +287,15 @@ class Aligner(nn.Module):
         source = None if scheme is None else get_scheme(scheme)
         images, settings = list(images), UpdateRule(**rule)
         learn_faces(
-            self.landmarker, images, points, boxes, channels, source, settings, augmentation
+            self.landmarker,
+            self.judge,
+            images,
+            points,
+            boxes,
+            channels,
+            source,
+            settings,
+            augmentation,
         )
         self.card = self.card.updated({"faces": len(images), **asdict(settings)})
 

@@ -28,7 +28,7 @@ class Example(NamedTuple):
     box: Array
 
     def mirrored(self, scheme: Scheme) -> "Example":
-        flip = np.float32([self.pixels.shape[1] - 1, 0]), np.float32([-1, 1])
+        flip = np.array([[self.pixels.shape[1] - 1, 0], [-1, 1]], np.float32)
         points, corners = (flip[0] + flip[1] * p for p in (self.points, self.box.reshape(2, 2)))
         return Example(cv2.flip(self.pixels, 1), points[scheme.mirror], np.sort(corners, 0).ravel())
 

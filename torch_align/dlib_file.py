@@ -158,7 +158,7 @@ def _read(reader: _Reader) -> TreeCascade:
         Stage(Pixels(len(each)), Forest(len(tests), tests.shape[1].bit_length(), narrow=False))
         for each, (tests, _) in zip(anchors, forests, strict=True)
     ]
-    with torch.device("meta"):
+    with torch.device("meta"):  # The file's own arrays take the buffers' places.
         cascade = TreeCascade(guess_scheme(mean.numpy(), "dlib"), stages)
     cascade.mean_shape, cascade.reference = mean, mean.clone()
     cascade.usual_box = torch.tensor(_DLIB_BOX)

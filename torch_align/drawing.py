@@ -28,13 +28,9 @@ def draw(image: ImageLike, points: Faces | Tensor | Array, scheme: Scheme | None
         points: What `predict` gave, or (N, L, 2) points. Those that the face hides are left out.
         scheme: What bare points mean.
     """
-    canvas, ids = Picture.of(image).rgb().copy(), []
+    canvas, ids = Picture.of(image).rgb().copy(), None
     if isinstance(points, Faces):
-        points, scheme, ids = (
-            points.points,
-            points.scheme,
-            [] if points.ids is None else points.ids.tolist(),
-        )
+        scheme, ids, points = points.scheme, points.ids, points.points
     points = torch.as_tensor(points).detach().float().cpu()
     if scheme is None or points.shape[-2:] != (len(scheme), 2):
         raise ValueError(f"points must be (N, L, 2) with a scheme of L, not {tuple(points.shape)}")
@@ -54,11 +50,11 @@ def draw(image: ImageLike, points: Faces | Tensor | Array, scheme: Scheme | None
         ]
         cv2.polylines(canvas, lines, False, _GREEN, max(round(width), 1), cv2.LINE_AA, _BITS)
         _dots(canvas, face[seen], 1.3 * width, _WHITE if lines else _GREEN)
-        if ids:
+        if ids is not None:
             corner = (face[seen].min(0) - (0, 8 * width)).astype(int).tolist()
             cv2.putText(
                 canvas,
-                str(ids[number]),
+                str(int(ids[number])),
                 corner,
                 _FONT,
                 0.8 * width,

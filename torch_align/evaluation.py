@@ -16,7 +16,7 @@ from torch_align.data.faceset import FaceSet
 from torch_align.data.labels import LabelledFace, Split
 from torch_align.data.tables import LabelError
 from torch_align.metrics import failure_threshold, normalised_errors, summarise
-from torch_align.schemes import SCHEMES, Scheme
+from torch_align.schemes import BUILT_IN, Scheme
 
 _MOST_FOLDERS = 12
 
@@ -72,7 +72,7 @@ def evaluate(
 
 def labels_scheme(aligner: Aligner) -> Scheme | None:
     """What to read labels as: a model's own scheme, or None for whichever built-in one fits."""
-    return None if aligner.scheme in SCHEMES.values() else aligner.scheme
+    return None if aligner.scheme in BUILT_IN.values() else aligner.scheme
 
 
 def face_errors(

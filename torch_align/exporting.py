@@ -113,7 +113,12 @@ def export(
         return
     try:
         graph: Any = torch.onnx.export(
-            program, input_names=[*inputs], output_names=outputs, dynamo=True, verbose=False
+            program,
+            input_names=[*inputs],
+            output_names=outputs,
+            dynamo=True,
+            verbose=False,
+            optimize=False,
         )
     except ImportError as error:
         raise OSError(f"ONNX needs `pip install onnx onnxscript`: {error}") from None

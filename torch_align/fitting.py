@@ -51,27 +51,38 @@ def fit_faces(
         ]
         columns = zip(*parts, strict=True)
         return Fits(*(None if each[0] is None else torch.cat(each) for each in columns))  # type: ignore[arg-type]
-    if not isinstance(landmarker, Cascade) or landmarker.of_trees:
-        if isinstance(landmarker, MultiView):
-            points, fitness = landmarker.choose(images, boxes)
-        else:
-            points, fitness = landmarker(images, boxes), None
-        return Fits(points, judge and judge(judge.reader.pyramid(images, boxes), points), fitness)
-
-    # Calling the module itself is for those who have hooked or subclassed it.
-    plain = type(landmarker) is Cascade and not (
-        landmarker._forward_hooks or landmarker._forward_pre_hooks
-    )
-    plan, arguments = plain and landmarker.plan(images), judge and judge.kernel_arguments()
-    if plan and (arguments or not judge):
-        points, logits = map(
-            torch.from_numpy, run_plan(plan, list(images), boxes, starts, arguments)
-        )  # type: ignore[arg-type]
-        return Fits(points, judge and logits)
-    start = None if starts is None else torch.from_numpy(place_in_boxes(starts, boxes))
-    pyramid = landmarker.pyramid(images, boxes) if plain or judge else None
-    if plain:
-        points = landmarker.every_stage(pyramid, boxes, start)[-1]  # type: ignore[arg-type]
+    if isinstance(landmarker, Cascade) and not landmarker.of_trees:
+        return _fit_cascade(landmarker, judge, images, boxes, starts)
+    if isinstance(landmarker, MultiView):
+        points, fitness = landmarker.choose(images, boxes)
     else:
-        points = landmarker(images, boxes) if start is None else landmarker(images, boxes, start)
-    return Fits(points, judge and judge(pyramid, points))
+        points, fitness = landmarker(images, boxes), None
+    return Fits(
+        points, judge(judge.reader.pyramid(images, boxes), points) if judge else None, fitness
+    )
+
+
+def _fit_cascade(
+    cascade: Cascade,
+    judge: Judge | None,
+    images: Sequence[Tensor | Picture],
+    boxes: Array,
+    starts: Array | None,
+) -> Fits:
+    """The judge reads the cascade's own pyramid."""
+    # Calling the module itself is for those who have hooked or subclassed it.
+    is_plain = type(cascade) is Cascade and not (
+        cascade._forward_hooks or cascade._forward_pre_hooks
+    )
+    arguments = judge.kernel_arguments() if judge else None
+    if is_plain and (arguments or not judge) and (plan := cascade.plan(images)):
+        points, logits = run_plan(plan, list(images), boxes, starts, arguments)
+        return Fits(torch.from_numpy(points), torch.from_numpy(logits) if judge else None)
+    start = None if starts is None else torch.from_numpy(place_in_boxes(starts, boxes))
+    pyramid = cascade.pyramid(images, boxes)
+    shapes = (
+        cascade.every_stage(pyramid, boxes, start)[-1]
+        if is_plain
+        else cascade(images, boxes, start)
+    )
+    return Fits(shapes, judge(pyramid, shapes) if judge else None)

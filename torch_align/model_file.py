@@ -5,6 +5,8 @@ Loading builds only the classes in `_CLASSES`, so a file cannot run code.
 
 import hashlib
 import json
+import math
+import operator
 import os
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -14,6 +16,7 @@ import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from torch_align import models
 from torch_align.files import write_atomically
@@ -25,6 +28,10 @@ WEIGHTS = Path(__file__).parent / "weights"
 _KEY = "torch_align"
 _CLASSES: dict[str, Any] = {name: getattr(models, name) for name in models.__all__}
 _CLASSES["Scheme"] = Scheme
+_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.randn, torch.eye)
+# A ResNet's layers that are built and then dropped; and what a tensor counts as beside its elements.
+_SPARE_ELEMENTS, _TENSOR_COST = 64_000_000, 1000
+_MISFIT = "its weights do not fit its architecture"
 
 
 class ModelFileError(ValueError):
@@ -106,18 +113,35 @@ def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]
         raise ModelFileError(f"{path}: cannot be opened as a torch_align model: {error}") from error
 
 
-def _assemble(descriptions: dict[str, Any], tensors: dict[str, Tensor]) -> nn.ModuleDict:
-    def build() -> nn.ModuleDict:
-        return nn.ModuleDict({name: _build(part) for name, part in descriptions.items()})
+class _Allowance(TorchFunctionMode):
+    """Stops a small file from claiming huge layers, before their memory is taken.
 
-    # Without memory first: a small file must not be able to claim huge layers.
-    with torch.device("meta"):
-        shapes = {name: tensor.shape for name, tensor in build().state_dict().items()}
+    Building on the meta device would too, but imports a second's worth of PyTorch.
+    """
+
+    def __init__(self, elements: int) -> None:
+        super().__init__()
+        self.left = elements
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function in _FACTORIES:
+            sides = args[0] if len(args) == 1 and not isinstance(args[0], int) else args
+            self.left -= _TENSOR_COST + abs(math.prod(map(operator.index, sides)))
+            if self.left < 0:
+                raise ValueError(_MISFIT)
+        return function(*args, **kwargs or {})
+
+
+def _assemble(descriptions: dict[str, Any], tensors: dict[str, Tensor]) -> nn.ModuleDict:
+    allowance = _Allowance(_SPARE_ELEMENTS + sum(tensor.numel() for tensor in tensors.values()))
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"), allowance:
+        parts = nn.ModuleDict({name: _build(part) for name, part in descriptions.items()})
+    shapes = {name: tensor.shape for name, tensor in parts.state_dict().items()}
     # A memory takes the rank that the file gives it, and checks the rest as it loads.
     if shapes != {name: value.shape for name, value in tensors.items() if ".memory." not in name}:
-        raise ValueError("its weights do not fit its architecture")
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-        parts = build()
+        raise ValueError(_MISFIT)
     parts.load_state_dict(tensors)
     return parts.float().eval()
 

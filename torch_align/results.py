@@ -7,6 +7,7 @@ import csv
 import json
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
@@ -119,11 +120,7 @@ class CocoWriter(JsonWriter):
             )
 
     def finish(self) -> None:
-        bones = [
-            [a + 1, b + 1]
-            for run in self.scheme.outlines
-            for a, b in zip(run, run[1:], strict=False)
-        ]
+        bones = [[a + 1, b + 1] for run in self.scheme.outlines for a, b in pairwise(run)]
         category = {"id": 1, "name": "face", "keypoints": self.scheme.names, "skeleton": bones}
         rest = json.dumps({"info": {}, "images": self._images, "categories": [category]})
         self.file.write(f"\n],\n{rest[1:]}\n")

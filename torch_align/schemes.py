@@ -234,16 +234,16 @@ SEVEN = Scheme(
 
 # Label files are taken as one of these by their count of points.
 SCHEMES = {scheme.name: scheme for scheme in (IBUG68, FIVE, WFLW98)}
-_BY_NAME = SCHEMES | {scheme.name: scheme for scheme in (PROFILE, SEVEN)}
+BUILT_IN = SCHEMES | {scheme.name: scheme for scheme in (PROFILE, SEVEN)}
 
 
 def get_scheme(scheme: Scheme | str) -> Scheme:
     """A scheme, or a built-in one by name."""
     if isinstance(scheme, Scheme):
         return scheme
-    if scheme not in _BY_NAME:
-        raise ValueError(f"unknown scheme {scheme!r}; the built-in ones are {', '.join(_BY_NAME)}")
-    return _BY_NAME[scheme]
+    if scheme not in BUILT_IN:
+        raise ValueError(f"unknown scheme {scheme!r}; the built-in ones are {', '.join(BUILT_IN)}")
+    return BUILT_IN[scheme]
 
 
 def guess_scheme(mean_shape: NDArray[Any], name: str = "numbered") -> Scheme:

@@ -18,11 +18,14 @@ class Smoother:
     The noise is the points' usual change from frame to frame, apart from their common move.
     """
 
-    def __init__(self, shape: Array) -> None:
-        self._last = self._smooth = shape
+    def __init__(self) -> None:
+        self._last: Array | None = None
         self._noise, self._frames = 0.0, 0
 
     def __call__(self, shape: Array, size: float) -> Array:
+        if self._last is None:
+            self._last = self._smooth = shape
+            return shape
         count, change = len(shape), shape - self._last
         # The median, which a blink or a word leaves as it is.
         scatter = np.sort(abs(change - change.sum() / count))[count // 2] / size

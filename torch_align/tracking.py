@@ -1,7 +1,8 @@
 """Following faces from frame to frame. Shapes are (L,) complex numbers, x + iy."""
 
+import itertools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -29,14 +30,14 @@ _SMALLEST_FACE = 6.0
 @dataclass(eq=False)
 class _Track:
     id: int
-    shape: Array
     smoother: Smoother
+    shape: Array
     size: float
     seen: int
     velocity: complex = 0j
 
     def distance(self, shape: Array, size: float) -> float:
-        return abs(self.shape.mean() - shape.mean()) / max(self.size, size)
+        return abs((self.shape - shape).sum()) / len(shape) / max(self.size, size)
 
 
 class Tracker:
@@ -58,7 +59,8 @@ class Tracker:
         self._follows, self.detect_every = aligner.judge is not None, detect_every
         self._live: list[_Track] = []
         self._lost: list[_Track] = []
-        self._frame = self._due = self._pause = self._next_id = 0
+        self._frame = self._due = self._pause = 0
+        self._ids = itertools.count()
         self._mean: Array | None = None
         if isinstance(cascade := aligner.landmarker, Cascade) and not cascade.of_trees:
             self._mean = _complex(cascade.mean_shape)
@@ -69,44 +71,42 @@ class Tracker:
     def __call__(self, image: ImageLike, channels: Channels = "rgb") -> Faces:
         picture = Picture.of(image, channels)
         self._frame += 1
-        before, parts = self._live, []
-        self._live = []
+        before, self._live, parts = self._live, [], []
         if before and self._follows:
-            parts.append(self._follow(picture, before))
+            parts.append(self._follow(picture, before, _LOST))
         if len(self._live) < len(before):
             self._lost += [track for track in before if track not in self._live]
             self._due = self._pause = 0
         if not self._live or (self._frame >= self._due and len(self._live) < self.room):
-            parts.append(self._detect(picture))
+            faces, new = self._detect(picture)
+            if self._follows:
+                # Fitted as later frames will be, or the points would jump after the first.
+                faces = self._follow(picture, new, -np.inf)
+            else:
+                self._live += new
+            parts.append(faces)
             # After a loss the detector looks often, and then less and less so.
-            self._pause = (
-                min(2 * self._pause or 1, self.detect_every) if self._lost else self.detect_every
-            )
+            self._pause = min(2 * self._pause or 1 if self._lost else np.inf, self.detect_every)  # type: ignore[assignment]
             self._due = self._frame + self._pause
         return self._result(parts)
 
-    def _follow(self, picture: Picture, tracks: list[_Track]) -> Faces:
-        """Fit each face again from where it should be by now, and keep those that still are faces."""
+    def _follow(self, picture: Picture, tracks: list[_Track], least: float) -> Faces:
+        """Fit each face from where it should be by now. Those whose logit is over `least` live on."""
         placed = [(track, *self._start(track)) for track in tracks]
         placed = [each for each in placed if _is_on(picture, each[1])]
         boxes = np.array([box for _, box, _ in placed], np.float32).reshape(-1, 4)
         starts = None
         if self._mean is not None and placed:
-            starts = np.array([start for *_, start in placed], np.complex64)[..., None].view(
-                np.float32
-            )
+            starts = _real([start for *_, start in placed])
         fits, kept = self.aligner.fit(picture, boxes, starts), []
         assert fits.logits is not None
-        rows = zip(
-            placed,
-            _complex(fits.points),
-            fits.logits.tolist(),
-            box_size(boxes).tolist(),
-            strict=True,
-        )
-        for index, ((track, *_), shape, logits, size) in enumerate(rows):
-            if logits[FACE] > _LOST and not self._is_followed(shape, size):
-                track.velocity = (shape - track.shape).sum() / len(shape)
+        columns = _complex(fits.points), fits.logits.tolist(), box_size(boxes).tolist()
+        for index, ((track, *_), shape, logits, size) in enumerate(
+            zip(placed, *columns, strict=True)
+        ):
+            if logits[FACE] > least and not self._is_followed(shape, size):
+                if track.seen < self._frame:
+                    track.velocity = (shape - track.shape).sum() / len(shape)
                 track.shape, track.size, track.seen = shape, size, self._frame
                 self._live.append(track)
                 kept.append(index)
@@ -120,7 +120,7 @@ class Tracker:
         """
         shape = track.shape + track.velocity
         if self._mean is None:
-            points = torch.view_as_real(torch.tensor(shape, dtype=torch.complex64))
+            points = torch.from_numpy(_real(shape))
             return self.aligner.scheme.boxes(points).tolist(), None
         centre = shape.sum() / len(shape)
         shape = shape - centre
@@ -133,15 +133,13 @@ class Tracker:
     def _is_followed(self, shape: Array, size: float) -> bool:
         return any(track.distance(shape, size) < _SAME_FACE for track in self._live)
 
-    def _detect(self, picture: Picture) -> Faces:
+    def _detect(self, picture: Picture) -> tuple[Faces, list[_Track]]:
         """The faces that are new, or back again."""
-        faces, kept, followed = self.aligner.find(picture, self.min_face), [], list(self._live)
-        self._lost = [track for track in self._lost if self._frame - track.seen <= _MEMORY]
+        faces = self.aligner.find(picture, self.min_face)
         shapes, sizes = _complex(faces.points), box_size(faces.boxes).tolist()
-        for index, (shape, size) in enumerate(zip(shapes, sizes, strict=True)):
-            is_new = all(track.distance(shape, size) >= _SAME_FACE for track in followed)
-            if is_new and len(followed) + len(kept) < self.room:
-                kept.append(index)
+        kept = [i for i in range(len(faces)) if not self._is_followed(shapes[i], sizes[i])]
+        kept = kept[: int(min(self.room - len(self._live), len(kept)))]
+        self._lost = [track for track in self._lost if self._frame - track.seen <= _MEMORY]
         # The nearest pairs first, so that no face takes its neighbour's id.
         pairs = [(t.distance(shapes[i], sizes[i]), i, t) for i in kept for t in self._lost]
         back: dict[int, _Track] = {}
@@ -149,15 +147,12 @@ class Tracker:
             if distance < _SAME_PLACE and index not in back and track in self._lost:
                 self._lost.remove(track)
                 back[index] = track
+        tracks = []
         for index in kept:
-            track = _Track(
-                self._next_id, shapes[index], Smoother(shapes[index]), sizes[index], self._frame
-            )
-            if index in back:
-                track.id, track.smoother = back[index].id, back[index].smoother
-            self._next_id += index not in back
-            self._live.append(track)
-        return faces[kept]
+            old = back.get(index)
+            known = (old.id, old.smoother) if old else (next(self._ids), Smoother())
+            tracks.append(_Track(*known, shapes[index], sizes[index], self._frame))
+        return faces[kept], tracks
 
     def _result(self, parts: list[Faces]) -> Faces:
         faces = parts[0]
@@ -166,8 +161,7 @@ class Tracker:
                 setattr(faces, name, torch.cat([getattr(part, name) for part in parts]))
         if self._live:
             shapes = [t.smoother(t.shape, t.size) if self.smooth else t.shape for t in self._live]
-            points = torch.from_numpy(np.array(shapes)[..., None].view(np.float32))
-            faces.points = points.to(faces.points)
+            faces.points = torch.from_numpy(_real(shapes)).to(faces.points)
         ids = [track.id for track in self._live]
         faces.boxes = faces.scheme.boxes(faces.points)
         faces.ids = torch.tensor(ids, dtype=torch.int64, device=faces.points.device)
@@ -176,6 +170,10 @@ class Tracker:
 
 def _complex(points: torch.Tensor) -> Array:
     return np.array(points.numpy(force=True), np.float32, order="C").view(np.complex64)[..., 0]
+
+
+def _real(shapes: Any) -> Array:
+    return np.array(shapes, np.complex64)[..., None].view(np.float32)
 
 
 def _is_on(picture: Picture, box: list[float]) -> bool:

@@ -1,10 +1,12 @@
 """The `torch-align` command. Each subcommand's module is imported only when it runs."""
 
 import argparse
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 from torch_align.names import DEFAULT_INERTIA, DEFAULT_MODEL, MODEL_NAMES
 
@@ -17,15 +19,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
         if arguments[:1] == ["fit"]:
-            return importlib.import_module("torch_align.cli.fit").run(arguments)
+            return _command("fit").run(arguments)
         options = _parser().parse_args(arguments)
-        return importlib.import_module(f"torch_align.cli.{options.command}").run(options)
+        return _command(options.command).run(options)
     except (OSError, ValueError) as error:
         _report(str(error), error)
         return 1
     except KeyboardInterrupt as error:
         _report("interrupted; no file was left half written", error)
         return 130
+
+
+def _command(name: str) -> ModuleType:
+    if (module := f"torch_align.cli.{name}") in sys.modules:
+        return sys.modules[module]
+    # Imports make objects that last, and searching them for garbage takes half a second in all.
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _report(message: str, error: BaseException) -> None:

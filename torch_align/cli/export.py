@@ -4,6 +4,7 @@ import argparse
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 from torch_align.aligner import load
 from torch_align.detectors import load_detector
@@ -27,13 +28,11 @@ def run(options: argparse.Namespace) -> int:
         # The exporter's remarks on its own internals.
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore"):
-            if options.model == "detector" or options.detector:
-                export(
-                    load_detector(None if options.model == "detector" else options.model),
-                    options.out,
-                    kind,
-                )  # type: ignore[arg-type]
+            is_shipped = options.model == "detector"
+            if is_shipped or options.detector:
+                model: Any = load_detector(None if is_shipped else options.model)
             else:
-                export(load(options.model), options.out, kind)  # type: ignore[arg-type]
+                model = load(options.model)
+            export(model, options.out, "onnx" if kind == "onnx" else "torch")
     print(f"Saved {options.out}")
     return 0

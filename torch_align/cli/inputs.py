@@ -66,9 +66,9 @@ def find_inputs(paths: list[Path]) -> Inputs:
             (inputs.videos if path.suffix.lower() in VIDEO_SUFFIXES else inputs.pictures).append(
                 path
             )
-    once = {os.path.abspath(path): path for path in reversed(inputs.pictures)}  # noqa: PTH100
-    inputs.pictures = [
-        path for path in dict.fromkeys(inputs.pictures) if once[os.path.abspath(path)] == path
-    ]  # noqa: PTH100
+    once: dict[str, Path] = {}
+    for path in inputs.pictures:
+        once.setdefault(os.path.abspath(path), path)  # noqa: PTH100 (keeps links)
+    inputs.pictures = list(once.values())
     inputs.videos = list(dict.fromkeys(inputs.videos))
     return inputs

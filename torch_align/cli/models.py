@@ -1,13 +1,19 @@
 """The model that a subcommand's options name."""
 
 import argparse
+import warnings
 
 import torch
+from PIL import Image
 
 from torch_align.aligner import Aligner, load
+from torch_align.images import MOST_PIXELS
 
 
 def load_aligner(options: argparse.Namespace) -> Aligner:
+    # The process is ours, so our own limit on pixels stands in for Pillow's lower one.
+    Image.MAX_IMAGE_PIXELS = MOST_PIXELS
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     try:
         torch.empty(0, device=options.device)
     except (RuntimeError, AssertionError) as error:

@@ -4,7 +4,7 @@ import argparse
 import io
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +80,7 @@ def _format(options: argparse.Namespace) -> str:
             "a .json, .jsonl, .csv or .xml file that suits --format, or a folder with --format pts"
         )
         raise ValueError(f"--output must be {files}, not {options.output}")
-    return kind
+    return str(kind)
 
 
 def _check_places(options: argparse.Namespace, kind: str, inputs: Inputs) -> None:
@@ -113,7 +113,7 @@ def _template(name: str, size: int | None) -> tuple[str | Template, int | None]:
         )
     from torch_align.data.pts import read_pts  # Slow to import, and seldom needed.
 
-    return Template(read_pts(Path(name))[0], size), None
+    return Template(read_pts(Path(name)), size), None
 
 
 def _save(path: Path, rgb: Array, kind: str, **settings: Any) -> None:
@@ -189,6 +189,8 @@ class _Job:
                     PartialFile(self.options.draw / f"{name}{VIDEO_OVERLAY_SUFFIX}")
                 )
                 stack.callback((overlay := VideoWriter(file.partial, video.rate)).close)
+            if isinstance(source, int):  # A camera has no other end.
+                stack.enter_context(suppress(KeyboardInterrupt))
             frames = tqdm(video, total=video.length, unit="frame", leave=False, disable=None)
             for number, picture in enumerate(frames):
                 faces = tracker(picture)

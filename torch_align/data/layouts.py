@@ -87,10 +87,10 @@ def _read_wflw(root: Path) -> list[LabelledFace]:
                     f"has {len(row.fields)} fields; expected 98 points, a box, 6 attributes and a name"
                 )
             numbers, name = (
-                np.float32(row.numbers(0, count + 10)),
+                np.array(row.numbers(0, count + 10), np.float32),
                 picture_name(" ".join(row.fields[count + 10 :])),
             )
-            points, box = numbers[:count].reshape(-1, 2), numbers[count : count + 4]  # type: ignore[index]
+            points, box = numbers[:count].reshape(-1, 2), numbers[count : count + 4]
             faces.append(LabelledFace(pictures, name, points, split, box, origin=row.place))
     return faces
 

@@ -16,7 +16,11 @@ from torch_align.schemes import SCHEMES, Scheme
 TEST_FOLDERS = {"test", "testset", "ibug", "01_indoor", "02_outdoor"}
 
 
-def read_pts(path: Path, signs_mark: bool = True) -> tuple[Array, list[int]]:
+def read_pts(path: Path) -> Array:
+    return _points_and_lines(path, signs_mark=True)[0]
+
+
+def _points_and_lines(path: Path, signs_mark: bool) -> tuple[Array, list[int]]:
     """The (L, 2) 0-based points of a .pts file, whose own are 1-based, and their lines.
 
     A line of "-1 -1" or "nan nan" has no label. With `signs_mark`, a line with both signs flipped
@@ -72,7 +76,7 @@ def read_pts_folder(root: Path, scheme: Scheme | None) -> tuple[Scheme, list[Lab
             part.lower() for part in label.relative_to(root).parts[:-1]
         )
         split: Split = "test" if is_test else "train"
-        points, lines = read_pts(label, signs_mark=label not in listed)
+        points, lines = _points_and_lines(label, signs_mark=label not in listed)
         labelled[label] = LabelledFace(
             root, name.as_posix(), points, split, origin=str(label), lines=lines
         )

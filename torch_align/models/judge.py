@@ -67,7 +67,7 @@ class Judge(nn.Module):
         if arguments := self.kernel_arguments(pyramid.pixels, shapes):
             pyramid.check_shapes(shapes, len(self.scheme))
             out = np.empty((len(shapes), VERDICTS), np.float32)
-            kernels.judge_shapes(*views(*pyramid[:2], shapes.contiguous()), arguments, out)
+            kernels.judge_shapes(*views(*pyramid[:2], shapes.contiguous()), *arguments, out)
             return torch.from_numpy(out)
         return self.network(self.features(pyramid, shapes))
 

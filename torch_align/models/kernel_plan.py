@@ -95,17 +95,18 @@ class KernelPlan(NamedTuple):
             start = place_in_boxes(self.mean_shape if starts is None else starts, boxes)
             points = self.refine(pyramid, start)[-1]
             if judge:
-                kernels.judge_shapes(*views(*pyramid[:2]), points, judge, verdicts)
+                kernels.judge_shapes(*views(*pyramid[:2]), points, *judge, verdicts)
             return points, verdicts
         points = np.empty((len(images), *self.mean_shape.shape), np.float32)
-        levels, models = np.empty((cover.depth, 6), np.int64), (model, judge or model)
+        levels, second = np.empty((cover.depth, 6), np.int64), judge or model
         for index, picture in enumerate(map(as_picture, images)):
             box, rows = boxes[index], slice(index, index + 1)
             size = picture.width, picture.height
             region, length = kernels.lay_out(box, *size, cover[:2], 0, levels)
             source = kernel_source(picture, region)
-            start = box, self.mean_shape if starts is None else starts[index]
-            kernels.fit_face(source, levels, length, start, models, (points[rows], verdicts[rows]))
+            start = self.mean_shape if starts is None else starts[index]
+            arrays = box, start, model[0], second[0], points[rows], verdicts[rows]
+            kernels.fit_face(source, levels, length, arrays, model[1], second[1])
         return points, verdicts
 
     def refine(self, pyramid: Pyramid, start: Array, stages: int = sys.maxsize) -> list[Array]:

@@ -103,7 +103,9 @@ class MultiView(nn.Module):
         check_faces(images, boxes.tolist())
         mirrors = [_mirrored(*face) for face in zip(images, boxes, strict=True)]
         origins = np.array([origin for _, origin in mirrors], np.float32).reshape(-1, 2)
-        flipped = boxes[:, [2, 1, 0, 3]] * np.float32([-1, 1, -1, 1]) + np.tile(origins, 2)
+        flipped = boxes[:, [2, 1, 0, 3]] * np.array([-1, 1, -1, 1], np.float32) + np.tile(
+            origins, 2
+        )
         both = images + [mirror for mirror, _ in mirrors], np.vstack((boxes, flipped))
         count, fits = len(images), {}
         for view in self.views:

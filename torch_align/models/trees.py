@@ -50,7 +50,7 @@ class Pixels(nn.Module):
         self.register_buffer("anchors", torch.zeros(count, dtype=torch.int32))
         self.register_buffer("offsets", torch.zeros(count, 2))
         if between:
-            self.register_buffer("partners", self.anchors.clone())
+            self.register_buffer("partners", torch.zeros(count, dtype=torch.int32))
         else:
             self.partners = None
 

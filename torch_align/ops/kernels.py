@@ -6,6 +6,7 @@ Inner loops run over flat slices from index 0, which is the form that LLVM vecto
 """
 
 import contextlib
+import logging
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import event
 from numba.extending import intrinsic
 from numba.typed import List
 from numpy.typing import NDArray
@@ -26,6 +28,25 @@ f32: Any = np.float32
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
 # How far ahead pictures are prefetched, and the pixels in a row that needs no such help.
 _ROWS_AHEAD, _LONG_ROW = 6, 1000
+
+
+class _Announcer(event.Listener):
+    """Says once why a first call is slow. Kernels that come from the cache raise no event."""
+
+    has_spoken = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.has_spoken and started.data["dispatcher"].__module__.startswith("torch_align"):
+            self.has_spoken = True
+            logging.getLogger("torch_align").warning(
+                "torch_align is compiling its CPU kernels. That takes some seconds, and happens once."
+            )
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel(function: Callable[..., Any], fastmath: Any = _FAST_MATH) -> Callable[..., Any]:
@@ -480,9 +501,10 @@ def run_stages(
 
 
 @kernel
-def judge_shapes(pixels: Array, levels: Array, shapes: Array, judge: Any, out: Array) -> None:
-    """Write a judge's outputs. It is its reference face and a `stage_list` of one."""
-    reference, stages = judge
+def judge_shapes(
+    pixels: Array, levels: Array, shapes: Array, reference: Array, stages: Any, out: Array
+) -> None:
+    """Write the outputs of a judge, whose `stage_list` has one stage."""
     for face in range(len(out)):
         output, _ = _regress(pixels, levels[face], shapes[face], reference, stages[0])
         for i in range(out.shape[1]):
@@ -504,13 +526,13 @@ def append_stage(stages: Any, stage: Any) -> None:
 
 
 @kernel
-def fit_face(source: Any, levels: Array, length: int, start: Any, model: Any, out: Any) -> None:
+def fit_face(source: Any, levels: Array, length: int, arrays: Any, stages: Any, judge: Any) -> None:
     """Write one face's points and a judge's outputs, in one call from its pixels.
 
-    `start` is a box and a shape in its units, and `model` a cascade and a judge, each as its
-    reference face and a `stage_list`. `out` is (1, L, 2) points and (1 or 0, K) outputs.
+    `arrays` is the box, the start in its units, the two reference faces, and the (1, L, 2) points
+    and (1 or 0, K) outputs to fill. The lists stand alone: in a tuple, each call would be slow.
     """
-    (box, mean_shape), ((reference, stages), judge), (points, verdicts) = start, model, out
+    box, mean_shape, reference, judges_reference, points, verdicts = arrays
     pixels = np.empty(length + levels[-1, 1] + 1, f32)
     pixels[length:] = 0
     fill_pyramid(source, levels, pixels)
@@ -522,4 +544,4 @@ def fit_face(source: Any, levels: Array, length: int, start: Any, model: Any, ou
     shapes = run_stages(pixels, tables, points, reference, stages, len(stages))
     for i in range(len(mean_shape)):
         points[0, i, 0], points[0, i, 1] = shapes[-1, 0, i, 0], shapes[-1, 0, i, 1]
-    judge_shapes(pixels, tables, points, judge, verdicts)
+    judge_shapes(pixels, tables, points, judges_reference, judge, verdicts)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from torch_align.augmentation import Augmentation, Example, cut_out
 from torch_align.batch import Batch
 from torch_align.boxes import BoxesLike, box_array, check_box, check_labels_fit
 from torch_align.images import Channels, ImageLike, Picture
-from torch_align.models import Cascade
+from torch_align.models import Cascade, Judge
 from torch_align.processes import alone
 from torch_align.schemes import SCHEMES, Scheme
 from torch_align.solvers.update import Updater, UpdateRule, learning_stages
@@ -35,6 +35,7 @@ _BATCH = 256
 
 def learn_faces(
     cascade: Cascade,
+    judge: Judge | None,
     images: Sequence[ImageLike],
     points: Any,
     boxes: BoxesLike | None,
@@ -75,24 +76,25 @@ def learn_faces(
     kept = list(batches(0)) if len(images) * copies <= _MOST_KEPT else None
     device = cascade.reference.device.type
     with alone(), torch.inference_mode(False), torch.autocast(device, enabled=False):
-        learner = copy.deepcopy(cascade).float().eval()
-        updater, optimiser = Updater(learner, rule), rule.optimiser(learner)
+        model = nn.ModuleList([cascade, judge] if judge else [cascade])
+        learners: Any = copy.deepcopy(model).float().eval()
+        updater, optimiser = Updater(learners[0], rule, *learners[1:]), rule.optimiser(learners[0])
         for turn, index in enumerate(updater.stages):
             for batch in kept or batches(turn):
                 updater.add(index, batch, optimiser, seed=turn)
             updater.adapt(index, optimiser)
             optimiser.step()
-    _take_over(cascade, learner.state_dict())
+    _take_over(model, learners.state_dict())
 
 
-def _take_over(cascade: Cascade, state: dict[str, Tensor]) -> None:
+def _take_over(model: nn.Module, state: dict[str, Tensor]) -> None:
     if not all(tensor.isfinite().all() for tensor in state.values()):
         raise ValueError("the update gave NaN or infinite weights, and was dropped")
-    before = copy.deepcopy(cascade.state_dict())
+    before = copy.deepcopy(model.state_dict())
     try:
-        cascade.load_state_dict(state)
+        model.load_state_dict(state)
     except BaseException:
-        cascade.load_state_dict(before)
+        model.load_state_dict(before)
         raise
 
 

@@ -58,10 +58,10 @@ def starting_shapes(
     seeds = torch.arange(len(batch.images)) if batch.seeds is None else batch.seeds
     batch = batch.repeat_faces(starts)
     start = cascade.start(batch.boxes.to(cascade.reference))
-    return pyramid, jitter(start, _noise(seeds, seed, starts, 4)), batch
+    return pyramid, jitter(start, seeded_noise(seeds, seed, starts, 4)), batch
 
 
-def _noise(faces: Tensor, seed: int, starts: int, width: int) -> Tensor:
+def seeded_noise(faces: Tensor, seed: int, starts: int, width: int) -> Tensor:
     """(faces * starts, width) normal values, which depend on each face's own seed."""
     generators = (np.random.default_rng([abs(seed), width, own]) for own in faces.tolist())
     return torch.tensor(np.array([g.normal(size=(starts, width)) for g in generators])).view(
@@ -102,7 +102,7 @@ def observe(
         shapes = cascade.refine(pyramid, start, index)[-1]
         if ripple:
             assert part.seeds is not None
-            noise = _noise(part.seeds[::starts], seed, starts, RIPPLE_NOISE)
+            noise = seeded_noise(part.seeds[::starts], seed, starts, RIPPLE_NOISE)
             height = ripple * math.sqrt(stage.features.window * cascade.reference_size)
             moves = ripples(reference / cascade.reference_size, noise.to(shapes)) * height
             shapes = shapes + fit_similarity(shapes, reference).inverse().turn(moves)

@@ -1,13 +1,14 @@
 """Teaching a trained cascade new faces, stage by stage."""
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 import torch
 
 from torch_align.augmentation import Jitter
 from torch_align.batch import Batch
-from torch_align.models import Cascade, Linear, Network
+from torch_align.models import Cascade, Judge, Linear, Network
 from torch_align.models.memory import UPDATED_RANK
 from torch_align.names import DEFAULT_INERTIA
 from torch_align.processes import gather, process_count
@@ -16,12 +17,16 @@ from torch_align.solvers.observation import Samples, observe
 from torch_align.solvers.rehearsal import rehearse
 from torch_align.solvers.ridge import NormalEquations
 from torch_align.solvers.statistics import merged, summarise
+from torch_align.solvers.verdicts import judges_lessons
 
 # A network adapts to this many samples at a time, which bounds the memory.
 _MOST_SAMPLES = 16_000
 # How far a stage's input shapes are bent; see `observe`.
 _LINEAR_RIPPLE, _NETWORK_RIPPLE = 0.11, 0.07
 _FINISH_RIDGE = 1.0
+JUDGE = -1
+# A stage with this window takes steps about as large as a judge's logits.
+_JUDGES_WINDOW = 50.0
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,10 @@ class UpdateRule:
 
 def learning_stages(cascade: Cascade, rule: UpdateRule) -> list[int]:
     """The indices of the stages that an update changes. Refuses a model that cannot take it."""
+    if not isinstance(cascade, Cascade):
+        raise ValueError(
+            f"only a cascade such as face68 can be updated, not a {type(cascade).__name__}"
+        )
     if not cascade.reference.any():
         raise ValueError("the cascade has no reference face: train it before updating it")
     regressors = dict(enumerate(stage.regressor for stage in cascade.stages))
@@ -82,17 +91,26 @@ class Updater:
 
     Attributes:
         stages: The indices of the stages to update, once for each pass. Only HOG stages learn.
+            A judge comes last, as `JUDGE`, or it would mistrust good fits to faces of a new kind.
     """
 
-    def __init__(self, cascade: Cascade, rule: UpdateRule) -> None:
+    def __init__(self, cascade: Cascade, rule: UpdateRule, judge: Judge | None = None) -> None:
         learning = learning_stages(cascade, rule)
         self.cascade, self.rule, self.stages = cascade, rule, learning * rule.passes
+        self.judge: Any = judge
+        if judge is not None and judge.network.memory["trained"] is not None:
+            self.stages.append(JUDGE)
         self._waiting: list[Samples] = []
 
     @torch.no_grad()
     def add(self, index: int, batch: Batch, optimiser: DeltaR, seed: int) -> Samples:
         """Count a batch for one stage. Returns what that stage saw."""
-        cascade, rule, regressor = self.cascade, self.rule, self.cascade.stages[index].regressor
+        cascade, rule = self.cascade, self.rule
+        if index == JUDGE:
+            samples = judges_lessons(cascade, self.judge, batch, seed)
+            self._keep(index, samples, optimiser)
+            return samples
+        regressor = cascade.stages[index].regressor
         ripple = _LINEAR_RIPPLE if isinstance(regressor, Linear) else _NETWORK_RIPPLE
         samples = observe(cascade, index, batch, rule.starts, rule.jitter, seed, ripple)
         samples = samples._replace(weights=samples.weights / rule.passes)
@@ -103,26 +121,33 @@ class Updater:
         elif not rule.remember:
             optimiser.add(regressor.output, regressor.embed(samples.features), *samples[1:])
         else:
-            shares = gather([column.cpu() for column in samples])
-            device = cascade.reference.device
-            self._waiting += [Samples(*(c.to(device) for c in share)) for share in shares]
-            if sum(len(part.weights) for part in self._waiting) >= _MOST_SAMPLES:
-                self.adapt(index, optimiser)
+            self._keep(index, samples, optimiser)
         return samples
+
+    def _keep(self, index: int, samples: Samples, optimiser: DeltaR) -> None:
+        shares, device = gather([column.cpu() for column in samples]), self.cascade.reference.device
+        self._waiting += [Samples(*(c.to(device) for c in share)) for share in shares]
+        if sum(len(part.weights) for part in self._waiting) >= _MOST_SAMPLES:
+            self.adapt(index, optimiser)
 
     @torch.no_grad()
     def adapt(self, index: int, optimiser: DeltaR) -> None:
         """Teach a network the samples that wait for it: first its early layers, then R."""
         if not self._waiting:
             return
-        stage, new, self._waiting = self.cascade.stages[index], Samples.join(self._waiting), []
+        new, self._waiting = Samples.join(self._waiting), []
+        if index == JUDGE:
+            network, window = self.judge.network, _JUDGES_WINDOW
+        else:
+            stage = self.cascade.stages[index]
+            network, window = stage.regressor, stage.features.window
         # In an order that does not depend on how the processes shared them.
         new = Samples(*(column[new.features[:, -1].argsort()] for column in new))
-        network, lr = stage.regressor, optimiser.param_groups[0]["lr"]
-        rehearsed = rehearse(network, new, stage.features.window, self.rule.inertia, lr, index)
+        lr = optimiser.param_groups[0]["lr"]
+        rehearsed = rehearse(network, new, window, self.rule.inertia, lr, abs(index))
 
         left = rehearsed._replace(steps=rehearsed.steps - network.output(rehearsed.features))
-        weights = left.weighted_down(1, stage.features.window).weights
+        weights = left.weighted_down(1, window).weights
         finish = DeltaR(network.output.parameters(), lr, _FINISH_RIDGE, remember=False)
         # Every process has every sample, and a step sums over them.
         finish.add(network.output, *rehearsed[:2], weights / process_count())

@@ -11,7 +11,7 @@ from torch_align.batch import Batch
 from torch_align.data import LandmarkDataModule
 from torch_align.models import Cascade
 from torch_align.schemes import SCHEMES
-from torch_align.solvers.update import Updater, UpdateRule
+from torch_align.solvers.update import JUDGE, Updater, UpdateRule
 from torch_align.training.landmark_fit import CascadeFit
 
 
@@ -53,11 +53,12 @@ class IncrementalFit(CascadeFit):
     ) -> None:
         loaded = None if isinstance(model, Cascade) else load(model)
         cascade: Any = model if loaded is None else loaded.landmarker
+        updater = Updater(cascade, rule, loaded.judge if loaded else None)
         super().__init__(cascade, rule.jitter, normaliser)
         # Not as a submodule: its detector is no part of the training.
         self.__dict__["loaded"] = loaded
         self.loaded: Aligner | None
-        self.updater = Updater(cascade, rule)
+        self.updater, self.judge = updater, updater.judge
         self.automatic_optimization = False
 
     @property
@@ -69,7 +70,7 @@ class IncrementalFit(CascadeFit):
 
     def setup(self, stage: str) -> None:
         # Only to spare users Lightning's warning about a loaded model's mode.
-        self.cascade.train(stage == "fit")
+        self.train(stage == "fit")
         if isinstance(data := self.trainer.datamodule, LandmarkDataModule):  # type: ignore[attr-defined]
             data.faces.fit_boxes_to(self.cascade)
 
@@ -87,7 +88,8 @@ class IncrementalFit(CascadeFit):
         return super().checked(batch)
 
     def configure_optimizers(self) -> Any:
-        self.updater = Updater(self.cascade, self.updater.rule)  # Drops a failed run's samples.
+        # Anew, which drops a failed run's samples.
+        self.updater = Updater(self.cascade, self.updater.rule, self.judge)
         return self.updater.rule.optimiser(self.cascade)
 
     def training_step(self, batch: Any, batch_idx: int) -> None:
@@ -100,7 +102,9 @@ class IncrementalFit(CascadeFit):
             raise ValueError("a face has an infinite point, or fewer than two that are not NaN")
         with self.full_precision():
             seed = self.step_seed(batch_idx)
-            self.log_samples(self.updater.add(index, batch, optimiser.optimizer, seed))
+            samples = self.updater.add(index, batch, optimiser.optimizer, seed)
+            if index != JUDGE:
+                self.log_samples(samples)
             if self.is_last_batch(batch_idx):
                 self.updater.adapt(index, optimiser.optimizer)
                 optimiser.step()

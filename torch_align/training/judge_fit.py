@@ -1,5 +1,6 @@
 """Training and calibrating the judge that scores a model's fits."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,22 +18,20 @@ from torch_align.geometry import box_size
 from torch_align.metrics import area_under_roc
 from torch_align.models import Cascade, FaceDetector, Judge
 from torch_align.models.judge import FACE, GOOD
-from torch_align.solvers import MuonAdamW
+from torch_align.models.memory import TRAINED_RANK
+from torch_align.solvers import MuonAdamW, NormalEquations
 from torch_align.solvers.convex import calibration
-from torch_align.solvers.observation import RIPPLE_NOISE, ripples, starting_shapes
-from torch_align.solvers.verdicts import excess_errors, ideal_logits
+from torch_align.solvers.observation import starting_shapes
+from torch_align.solvers.statistics import summarise
+from torch_align.solvers.verdicts import SURE, excess_errors, judges_lessons
 from torch_align.training.landmark_fit import LandmarkFit, rise_and_fall
 
-# Starts far worse than a detector's, so that some fits fail.
-_JITTER = Jitter(shift=0.16, scale=0.22, roll=20)
-_STARTS = 3
-# In face sizes: how far finished fits are bent, as they are on faces that the model has not seen.
-_RIPPLE = 0.025
 _SCENE_AUGMENTATION = Augmentation(roll=8, turn=0, sizes=(30, 110), occlusion=0.1, blur=0.008)
 _LOWEST_CANDIDATE, _SMALLEST_FACE, _RANDOM_BOXES = 0.12, 22, 2
 _CALIBRATION_COPIES = 24
 # Errors far from the threshold say little by its side alone, so their size is learned too.
-_LOGIT_RANGE, _SIZE_WEIGHT = 10.0, 0.15
+_SIZE_WEIGHT = 0.15
+_BATCHES_TO_REMEMBER = 40
 
 
 class JudgeFit(LandmarkFit):
@@ -115,13 +114,11 @@ class JudgeFit(LandmarkFit):
             return None
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = rate
-        with self.full_precision(), torch.random.fork_rng(devices=[]):
-            seed = self.step_seed(batch_idx)
-            torch.default_generator.manual_seed(seed)
-            features, targets = self._lessons(self.checked(batch), seed)
+        with self.full_precision():
+            features, targets = self._lessons(self.checked(batch), self.step_seed(batch_idx))
         logits, known = self.judge.network(features).float(), ~targets.isnan()
         entropy = binary_cross_entropy_with_logits(logits[known], targets[known].sigmoid())
-        sizes = targets[known[:, GOOD], GOOD].clamp(-_LOGIT_RANGE, _LOGIT_RANGE)
+        sizes = targets[known[:, GOOD], GOOD]
         misses = smooth_l1_loss(logits[known[:, GOOD], GOOD], sizes, reduction="sum")
         loss = entropy + _SIZE_WEIGHT * misses / known.sum()
         self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(logits))
@@ -130,21 +127,11 @@ class JudgeFit(LandmarkFit):
     def _lessons(self, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
         """The judge's features of some fits, and their ideal logits."""
         cascade: Any = self.loaded.landmarker
-        pyramid, start, batch = starting_shapes(cascade, batch, _STARTS, _JITTER, seed)
-        fits = cascade.refine(pyramid, start)[-1]
-        sizes = box_size(batch.boxes.to(fits)).view(-1, 1, 1)
-        bends = ripples(cascade.mean_shape, torch.randn(len(fits), RIPPLE_NOISE).to(fits))
-        shapes = [fits, fits + _RIPPLE * sizes * bends]
-        features = [self.judge.features(pyramid, each) for each in shapes]
-        labels = [batch.targets(each, self.scheme) for each in shapes]
-        targets = [
-            ideal_logits(excess_errors(*pair, self.scheme))
-            for pair in zip(shapes, labels, strict=True)
-        ]
-
+        fits, ideal, _ = judges_lessons(cascade, self.judge, batch, seed)
+        features, targets = [fits], [ideal]
         random = np.random.default_rng(abs(seed))
-        for windows, logit in zip(self._windows, (torch.inf, -torch.inf), strict=False):
-            chosen = random.integers(len(windows), size=len(fits) // (12 if logit > 0 else 4) + 1)
+        for windows, logit in zip(self._windows, (SURE, -SURE), strict=False):
+            chosen = random.integers(len(windows), size=len(fits) // (24 if logit > 0 else 8) + 1)
             varied = [_SCENE_AUGMENTATION(windows[i], self.scheme, random) for i in chosen]
             pyramid, start, _ = starting_shapes(
                 cascade, Batch.of(varied, self.scheme), 2, Jitter(), seed
@@ -158,6 +145,8 @@ class JudgeFit(LandmarkFit):
             return
         loader = self.trainer.datamodule.varied_validation(_CALIBRATION_COPIES)  # type: ignore[attr-defined]
         with self.full_precision():
+            if self.learning_epochs:
+                self._remember()
             for each in loader:
                 self.shapes(self.checked(each))
             logits, errors = self._taken_verdicts()
@@ -166,6 +155,15 @@ class JudgeFit(LandmarkFit):
             output = self.judge.network.output
             output.weight[GOOD] *= gain.item()
             output.bias[GOOD] = output.bias[GOOD] * gain.item() + shift.item()
+
+    def _remember(self) -> None:
+        """Keep the statistics of the lessons, which an update rehearses."""
+        memory = self.judge.network.memory
+        sums = NormalEquations.zeros(memory.length, 0, like=self.judge.reader.reference)
+        for seed, batch in enumerate(islice(self.training_batches(), _BATCHES_TO_REMEMBER)):
+            features = self._lessons(batch, seed)[0]
+            sums.add(features, features[:, :0])
+        memory["trained"], memory["updated"] = summarise(sums.gram, TRAINED_RANK), None
 
     def shapes(self, batch: Batch) -> Tensor:
         fits = fit_faces(
@@ -207,7 +205,7 @@ def _scene_windows(source: Source, validation: float, model: Aligner) -> list[li
                 tried = torch.cat((tried, found.boxes))
             empty = tried[(box_iou(tried, torch.from_numpy(boxes)) < 0.05).all(1)].numpy()
             others += [cut_out(picture, unlabelled, box, largest) for box in empty]
-            large = boxes[box_size(boxes) >= _SMALLEST_FACE] if turn == 0 else []
+            large = boxes[box_size(boxes) >= _SMALLEST_FACE] if turn == 0 else boxes[:0]
             faces += [cut_out(picture, unlabelled, box, largest) for box in large]
     if not faces or not others:
         raise ValueError(f"{source.root}: needs both faces and places without one")
