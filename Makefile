@@ -5,9 +5,12 @@ BIN := $(VENV)/bin
 EDITABLE := --config-settings editable_mode=compat --editable
 
 FIT := $(BIN)/torch-align fit
-MODELS := face68 face68_accurate face68_linear face5 detector
+MODELS := face68 face68_accurate face68_linear face68_multiview face5 detector mtcnn cfan dcnn
+# Each view of face68_multiview: hog, ferns or trees.
+REGRESSOR ?= hog
 
 .PHONY: demo test lint $(MODELS)
+.SECONDARY:
 
 demo: $(VENV)/.installed
 	$(BIN)/torch-align predict --draw demo --output demo/landmarks.json \
@@ -40,11 +43,38 @@ runs/%.safetensors: configs/%.yaml | $(VENV)/.installed-training
 runs/cascade.safetensors: configs/face68.yaml runs/mtfl68
 	$(FIT) --config $< --output $@
 
-runs/face68.safetensors: runs/cascade.safetensors
+runs/five_stages.safetensors: runs/cascade.safetensors
 	$(BIN)/python scripts/assemble_models.py $< data/300w --out $@
 
-runs/face68_accurate.safetensors: runs/cascade.safetensors runs/teacher_again.safetensors
+runs/face68_unjudged.safetensors: configs/again/face68.yaml runs/five_stages.safetensors
+	$(FIT) --config configs/face68.yaml --config $< --output $@ --test true
+
+runs/face68.safetensors: configs/judge.yaml runs/face68_unjudged.safetensors
+	$(FIT) --config $< --output $@
+
+# The other models take face68's judge, calibrated on faces that they did not train on.
+CALIBRATE = $(FIT) --config configs/judge.yaml --config configs/again/judge.yaml --model.model $< --output $@
+
+runs/face68_accurate.safetensors: runs/face68_accurate_unjudged.safetensors runs/face68.safetensors
+	$(CALIBRATE)
+
+runs/face68_linear.safetensors: runs/face68_linear_unjudged.safetensors runs/face68.safetensors
+	$(CALIBRATE) --data.root data/aflw --data.exclude '[]'
+
+runs/face68_multiview.safetensors: runs/multiview_$(REGRESSOR).safetensors runs/face68.safetensors
+	$(CALIBRATE)
+
+runs/face68_linear_unjudged.safetensors: configs/face68_linear.yaml | $(VENV)/.installed
+	$(FIT) --config $< --output $@ --test true
+
+runs/face68_accurate_unjudged.safetensors: runs/cascade.safetensors runs/teacher_again.safetensors
 	$(BIN)/python scripts/assemble_models.py $< data/300w --teacher $(word 2,$^) --out $@
+
+runs/multiview_%.safetensors: configs/views/%.yaml runs/mtfl68
+	for yaw in 0 45 90; do \
+		$(FIT) --config $< --config configs/views/$$yaw.yaml --output runs/view_$$yaw.safetensors || exit; \
+	done
+	$(FIT) --config configs/face68_multiview.yaml --model.starts $(if $(filter hog,$*),1,5) --output $@
 
 runs/teacher.safetensors: configs/face68_teacher.yaml | $(VENV)/.installed-training
 	$(BIN)/hf download timm/resnet18.tv_in1k model.safetensors --local-dir runs/resnet18

@@ -18,6 +18,7 @@ import torch_align
 from torch_align.names import DEFAULT_MODEL
 
 CONFIGS = Path(__file__).parent.parent / "configs"
+DLIB_MODEL = "/usr/share/dlib/shape_predictor_68_face_landmarks.dat"
 
 
 def parser(description: str | None, model: bool = True) -> argparse.ArgumentParser:
@@ -38,7 +39,7 @@ def set_up(
     options.add_argument("--detector", help="a detector's file, in place of the one that ships")
     options.add_argument(
         "--dlib-model",
-        default="/usr/share/dlib/shape_predictor_68_face_landmarks.dat",
+        default=DLIB_MODEL,
         help="default: where Debian's libdlib-data puts it",
     )
     arguments = options.parse_args()
@@ -57,6 +58,11 @@ def run(*arguments: str | Path) -> tuple[float, float]:
             log.seek(0)
             sys.exit(f"{log.read()[-2000:]}\n{arguments[0]} failed")
     return time.perf_counter() - start, usage.ru_maxrss / 1e6
+
+
+def mediapipe_ms(python: str, paths: list[Path]) -> float:
+    script = Path(__file__).with_name("mediapipe_times.py")
+    return float(subprocess.run([python, script, *paths], check=True, capture_output=True).stdout)
 
 
 def published_mtcnn() -> Path:

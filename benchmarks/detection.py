@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from common import dlib_boxes, print_header, print_row, set_up
 
+import torch_align
 from torch_align.data import Source
 from torch_align.detection_metrics import DetectionTally
 from torch_align.images import Picture
@@ -12,7 +13,12 @@ from torch_align.images import Picture
 
 def main() -> None:
     arguments, aligner, _, detector = set_up(__doc__)
-    detectors = {"ours": lambda i: aligner.detect(i).boxes, "dlib": partial(dlib_boxes, detector)}
+    detectors = {
+        "`predict`": lambda image: aligner.predict(image).boxes,
+        "`detect`, without the judge": lambda image: aligner.detect(image).boxes,
+        "`mtcnn`": lambda image, mtcnn=torch_align.load("mtcnn"): mtcnn.detect(image).boxes,  # noqa: B008
+        "dlib": partial(dlib_boxes, detector),
+    }
     print_header("detector", "scenes: recall", "false a scene", "300-W: recall", "CFP: recall")
     for name, detect in detectors.items():
         summaries = []

@@ -1,4 +1,4 @@
-"""Time against dlib, taking turns in one process on one thread; then the other interfaces."""
+"""Time against dlib, taking turns in one process on one thread."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -33,6 +33,8 @@ def main() -> None:
     arguments, aligner, predictor, detector = set_up(__doc__)
     test = FaceSet(arguments.data / "300w").split("test")
     faces = [(Picture(face.path).rgb(), face.box, rectangle(face.box)) for face in test]
+    turned = FaceSet(arguments.data / "cfp").split("test")
+    profiles = [(Picture(face.path).rgb(), face.box, rectangle(face.box)) for face in turned]
     scenes = [
         (Picture(s.path).rgb(),) for s in Source(str(arguments.data / "wider")).scenes("test")
     ]
@@ -56,6 +58,7 @@ def main() -> None:
     print_header("one thread", "ours, ms", "dlib, ms", "times as fast")
     for name, cases, calls in (
         ("a face, box given", faces, with_box),
+        ("a profile, box given", profiles, with_box),
         ("the same, in a 24-megapixel picture", large, with_box),
         ("the same, the face enlarged 8 times", zoomed, with_box),
         ("a scene, detection included", scenes, alone),
@@ -63,29 +66,6 @@ def main() -> None:
     ):
         ours, theirs = median_times(cases, *calls)
         print_row(name, ours, theirs, theirs / ours)
-
-    tensors = [
-        torch.tensor(image).permute(2, 0, 1).contiguous() / 255 for image, _, _ in faces[:256]
-    ]
-    boxes = torch.tensor(np.array([box for _, box, _ in faces[:256]]))
-    batches = [(tensors[i : i + 32], boxes[i : i + 32]) for i in range(0, 256, 32)]
-    crowds = [(image, box + np.linspace(-9, 9, 1000)[:, None]) for image, box, _ in faces[:5]]
-
-    def backward(images: list[torch.Tensor], boxes: torch.Tensor) -> None:
-        aligner([image.detach().requires_grad_() for image in images], boxes).sum().backward()
-
-    print_header("ms a face", "one thread", "two threads")
-    for name, cases, call, count in (
-        ("`predict`, a float tensor", list(zip(tensors, boxes, strict=True)), aligner.predict, 1),
-        ("`predict`, 1,000 boxes", crowds, aligner.predict, 1000),
-        ("`forward` without gradients, 32 faces", batches, torch.no_grad()(aligner), 32),
-        ("`forward` and `backward`, 32 faces", batches, backward, 32),
-    ):
-        row = []
-        for threads in (1, 2):
-            set_threads(threads)
-            row.append(median_times(cases, call)[0] / count)
-        print_row(name, *row)
 
 
 if __name__ == "__main__":

@@ -17,15 +17,15 @@ model:
         stages:
           - features: {class_path: torch_align.Crop, init_args: {window: 1100, samples: 40}}
             regressor: {class_path: torch_align.AutoEncoder, init_args: {hidden: [400, 200, 100]}}
-          - features: {window: 440, cells: 4, samples: 16, sift: true, fpt: false}
+          - features: {window: 440, cells: 4, samples: 16, sift: true}
             regressor: &local {class_path: torch_align.AutoEncoder, init_args: {hidden: [256, 128, 64]}}
-          - {features: {window: 300, cells: 4, samples: 16, sift: true, fpt: false}, regressor: *local}
-          - {features: {window: 200, cells: 4, samples: 16, sift: true, fpt: false}, regressor: *local}
+          - {features: {window: 300, cells: 4, samples: 16, sift: true}, regressor: *local}
+          - {features: {window: 200, cells: 4, samples: 16, sift: true}, regressor: *local}
     phases:
       - {epochs: 1, starts: 1, pretrain: 1}
       - {epochs: 1, starts: 1, pretrain: 2}
       - {epochs: 1, starts: 1, pretrain: 3}
-      - {epochs: 16, starts: 2, learning_rate: 0.003, shake: 0.15}
+      - {epochs: 24, starts: 2, learning_rate: 0.003, shake: 0.15}
     weight_decay: 0.08
     jitter: {shift: 0.1, scale: 0.1, roll: 8}
 data: data/five_points.yaml

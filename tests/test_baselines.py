@@ -97,7 +97,7 @@ def test_pretraining_teaches_one_layer_to_reconstruct(cartoons):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_patch_kernels_equal_their_definitions(seed):
     torch.manual_seed(seed)
-    cascade = random_cascade(seed, sift=bool(seed % 2), fpt=seed > 2)
+    cascade = random_cascade(seed, sift=bool(seed % 2), fpt=seed > 2, beside=[[1, 90, -40]])
     image, boxes = smooth_image(3, 120, 90), torch.tensor([[5.0, 20, 80, 100]])
     pyramid, shapes = (
         cascade.pyramid([image], boxes),

@@ -1,14 +1,12 @@
 import itertools
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from torch.func import functional_call
 
 from tests.helpers import random_cascade, smooth_image
 from torch_align import HOG, Cascade, Linear, Stage
-from torch_align.ops import Pyramid
 
 BOX = torch.tensor([[12.0, 10, 52, 54]])
 
@@ -126,29 +124,6 @@ def test_bad_arguments_are_refused(arguments, message):
 def test_a_stage_cannot_stand_twice():
     with pytest.raises(ValueError, match="already in a cascade"):
         Cascade("five", [Stage(HOG(100), Linear())] * 2)
-
-
-def test_a_stage_exports_to_onnx_with_its_choice_of_level(tmp_path):
-    cascade = random_cascade()
-
-    class FirstStage(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.cascade = cascade
-
-        def forward(self, pixels, levels, shapes):
-            return cascade.stages[0](Pyramid(pixels, levels), shapes, cascade.reference)
-
-    module, pyramid = FirstStage().eval(), cascade.pyramid([smooth_image(1, 64, 64)], BOX)
-    start = cascade.start(BOX)
-    torch.onnx.export(
-        module, (*pyramid, start), tmp_path / "stage.onnx", dynamo=True, verbose=False
-    )
-    session = onnxruntime.InferenceSession(tmp_path / "stage.onnx")
-    for shapes in (start, (start - 32) / 3 + 32):
-        inputs = {"pixels": pyramid.pixels, "levels": pyramid.levels, "shapes": shapes}
-        exported = session.run(None, {name: value.numpy() for name, value in inputs.items()})[0]
-        np.testing.assert_allclose(exported, module(*pyramid, shapes).detach(), atol=1e-3)
 
 
 @torch.no_grad()

@@ -117,7 +117,8 @@ def test_fit_trains_a_model_further_under_its_licence(capsys, cartoons, tmp_path
     start, output = WEIGHTS / "face5.safetensors", tmp_path / "mine.safetensors"
     config = yaml.safe_load((REPOSITORY / "configs" / "face5.yaml").read_text("utf-8"))
     config["model"]["init_args"]["phases"] = [{"epochs": 1, "stages": [0]}]
-    config["data"]["init_args"] = {"root": str(cartoons), "copies": 1}
+    data = {"root": str(cartoons), "copies": 1}
+    config["data"] = {"class_path": "torch_align.LandmarkDataModule", "init_args": data}
     del config["licence"]
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     arguments = ["fit", "--config", tmp_path / "config.yaml", "--output", output]

@@ -1,21 +1,55 @@
 import re
+import shlex
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import torch_align
 from tests.helpers import REPOSITORY
+from torch_align.cli import main
+from torch_align.video import VideoWriter
 
-
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/predict.md", "docs/training.md", "docs/update.md", "docs/trees.md"]
+PAGES = ("predict", "video", "crops", "training", "update", "trees")
+# Commands that need nothing but a photo and a clip.
+QUICK_COMMAND = (
+    r"^torch-align ((?:predict (?:photo|clip)|export (?:face68|detector))(?!.*--model).*)"
 )
-def test_the_python_examples_run(page, photo_path, cartoons, tmp_path, monkeypatch):
+
+
+@pytest.fixture
+def run_page(photo, photo_path, cartoons, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(photo_path, "photo.jpg")
+    Path("photos").mkdir()
+    for copy in ("photo.jpg", "photos/photo.jpg"):
+        shutil.copy(photo_path, copy)
     shutil.copytree(cartoons, "faces")
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", (REPOSITORY / page).read_text("utf-8"), re.S):
-        exec(example, names)
-    aligner = names.get("aligner") or torch_align.load("mine.safetensors")
+    clip = VideoWriter(Path("clip.mp4"), 25)
+    for _ in range(3):
+        clip.write(photo)
+    clip.close()
+
+    def run(page):
+        text, names = (REPOSITORY / page).read_text("utf-8"), {}
+        for command in re.findall(QUICK_COMMAND, text, re.M):
+            assert main(shlex.split(command, comments=True)) == 0
+        for example in re.findall(r"```python\n(.*?)```", text, re.S):
+            exec(example, names)
+        return names
+
+    return run
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])
+def test_the_examples_run(page, run_page):
+    aligner = run_page(page).get("aligner") or torch_align.load("mine.safetensors")
     assert len(aligner.predict("photo.jpg")) == 1
+
+
+def test_onnx_runtime_gives_our_points_and_scores(run_page, aligner):
+    names = run_page("docs/export.md")
+    faces = aligner.predict(names["rgb"], names["boxes"])
+    assert len(faces) == 1
+    np.testing.assert_allclose(names["points"], faces.points, atol=0.05)
+    np.testing.assert_allclose(names["scores"], faces.scores, atol=1e-3)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from torch_align.augmentation import Augmentation
 from torch_align.boxes import MOST_FACES, BoxesLike, box_array, check_box
-from torch_align.detectors import DetectorLike, as_detector, load_detector
+from torch_align.detectors import SHIPPED_DETECTOR, DetectorLike, as_detector, load_detector
 from torch_align.dlib_file import read_dlib
 from torch_align.faces import Faces
 from torch_align.fitting import Fits, Landmarker, fit_faces
@@ -337,6 +337,8 @@ def _shipped_guide() -> Cascade:
 
 
 def _is_shipped(detector: FaceDetector) -> bool:
+    if not SHIPPED_DETECTOR.is_file():  # Those who may not use our weights may well delete them.
+        return False
     ours, theirs = load_detector().state_dict(), detector.state_dict()
     return ours.keys() == theirs.keys() and all(ours[k].equal(theirs[k].to(ours[k])) for k in ours)
 

@@ -16,6 +16,8 @@ from torch_align.model_file import WEIGHTS, ModelFileError, read_model
 from torch_align.models.detector import Detections, FaceDetector
 from torch_align.mtcnn_file import holds_published_mtcnn, read_published_mtcnn
 
+SHIPPED_DETECTOR = WEIGHTS / "detector.safetensors"
+
 
 @runtime_checkable
 class Detector(Protocol):
@@ -28,7 +30,7 @@ DetectorLike: TypeAlias = Detector | Callable[[Array], Any] | str | os.PathLike[
 
 def load_detector(path: str | os.PathLike[str] | None = None) -> FaceDetector:
     """The detector in a model file; by default the one that ships."""
-    path = WEIGHTS / "detector.safetensors" if path is None else path
+    path = SHIPPED_DETECTOR if path is None else path
     detector = read_model(path)[0].get("detector")
     if not isinstance(detector, FaceDetector):
         raise ModelFileError(f"{path}: holds no face detector")

@@ -54,11 +54,14 @@ class HOG(Features):
             scheme; all by default. The stage moves all points.
         fpt: False reads upright and at the box's scale, as from a crop resized to the reference.
         sift: Normalise as SIFT does: to unit length, clipped, and to unit length again.
+        beside: Further patches, each a point's index and how far right and down of it the patch
+            lies, in reference-face pixels. Sixteen patches cost little more than five.
     """
 
     pooling: Tensor
     bins: Tensor
     anchors: Tensor
+    offsets: Tensor
 
     def __init__(
         self,
@@ -69,6 +72,7 @@ class HOG(Features):
         points: list[int] | int | None = None,
         fpt: bool = True,
         sift: bool = False,
+        beside: list[list[int]] | None = None,
     ) -> None:
         super().__init__()
         if not 1e-3 <= window <= 1e5:
@@ -80,6 +84,9 @@ class HOG(Features):
         self.window, self.cells, self.samples = float(window), cells, samples
         self.orientations, self.fpt, self.sift = orientations, fpt, sift
         self.points = points if points is None or isinstance(points, int) else list(points)
+        self.beside = [list(patch) for patch in beside or ()]
+        if any(len(patch) != 3 for patch in self.beside):
+            raise ValueError(f"each of beside is a point's index, x and y, not {self.beside}")
         self.register_buffer("pooling", cell_pooling(cells, samples - 2), persistent=False)
         self.register_buffer("bins", orientation_bins(orientations), persistent=False)
 
@@ -94,8 +101,11 @@ class HOG(Features):
         if isinstance(points, int):
             count = min(points, landmarks)
             points = [round(i * (landmarks - 1) / max(count - 1, 1)) for i in range(count)]
+        offsets = [[0, 0]] * len(points) + [patch[1:] for patch in self.beside]
+        points = points + [patch[0] for patch in self.beside]
         if not points or not all(0 <= point < landmarks for point in points):
-            raise ValueError(f"points must be indices below {landmarks}, not {self.points}")
+            raise ValueError(f"points must be indices below {landmarks}, not {points}")
+        self.register_buffer("offsets", torch.tensor(offsets).float(), persistent=False)
         self.register_buffer("anchors", torch.tensor(points), persistent=False)
         self.landmarks, self.shape_gain = landmarks, SHAPE_GAIN / reference_size
         self.length = self.orientations * self.cells**2 * len(points) + 2 * landmarks
@@ -112,8 +122,9 @@ class HOG(Features):
             kernels.describe(*arrays, self.kernel_arguments(), out.numpy())
             return out
         project = self.frame(pyramid, shapes, reference)
-        step = project.inverse().axis * self.step
-        patches = sample_patches(pyramid, shapes[:, self.anchors], step, self.samples)
+        back = project.inverse()
+        centres = shapes[:, self.anchors] + back.turn(self.offsets)
+        patches = sample_patches(pyramid, centres, back.axis * self.step, self.samples)
         texture = histograms(patches, self.pooling, self.bins)
         if self.sift:
             clipped = normalize(texture.square().flatten(1, 3)).clamp_max(_SIFT_CLIP)
@@ -130,18 +141,20 @@ class HOG(Features):
 
     def features_near(self, reference: Tensor, count: int) -> Tensor:
         """(L, K) for each point, the features of the `count` nearest patches and of the shape."""
-        nearest = torch.cdist(reference, reference[self.anchors]).argsort(1)[:, :count]
+        nearest = torch.cdist(reference, reference[self.anchors] + self.offsets).argsort(1)[
+            :, :count
+        ]
         indices = torch.arange(self.length, device=reference.device)
         texture, shape = indices.split([self.length - reference.numel(), reference.numel()])
         by_patch = texture.view(-1, len(self.anchors)).T
         return torch.cat((by_patch[nearest].flatten(1), shape.expand(len(reference), -1)), 1)
 
     def kernel_arguments(self) -> tuple[Any, ...]:
-        tables = (self.anchors.numpy(), self.pooling.numpy(), self.bins.numpy())
+        tables = (t.numpy() for t in (self.anchors, self.pooling, self.bins, self.offsets))
         return (*tables, self.step, HISTOGRAM_FLOOR, self.shape_gain)
 
     def config(self) -> dict[str, Any]:
-        names = ("window", "cells", "samples", "orientations", "points", "fpt", "sift")
+        names = ("window", "cells", "samples", "orientations", "points", "fpt", "sift", "beside")
         return {name: getattr(self, name) for name in names}
 
     def extra_repr(self) -> str:

@@ -191,9 +191,7 @@ def _clamp(value: float, high: float) -> float:
 
 
 @kernel
-def _sample(
-    pixels: Array, levels: Array, shape: Array, anchors: Array, dx: float, dy: float, side: int
-) -> Array:
+def _sample(pixels: Array, levels: Array, centres: Array, dx: float, dy: float, side: int) -> Array:
     """Bilinear patches, laid out (row, column, point)."""
     level = 0
     while level + 1 < len(levels) and dx * dx + dy * dy >= 2 * levels[level, 5] ** 2:
@@ -201,13 +199,13 @@ def _sample(
     image, width, height = pixels[levels[level, 0] :], levels[level, 1], levels[level, 2]
     scale = f32(1) / f32(levels[level, 5])
     dx, dy = dx * scale, dy * scale
-    count, middle = len(anchors), f32(side - 1) / f32(2)
+    count, middle = len(centres), f32(side - 1) / f32(2)
     n = side * count
 
     xs, ys = np.empty(n, f32), np.empty(n, f32)
     for point in range(count):
-        x = (shape[anchors[point], 0] - f32(levels[level, 3]) + f32(0.5)) * scale - f32(0.5)
-        y = (shape[anchors[point], 1] - f32(levels[level, 4]) + f32(0.5)) * scale - f32(0.5)
+        x = (centres[point, 0] - f32(levels[level, 3]) + f32(0.5)) * scale - f32(0.5)
+        y = (centres[point, 1] - f32(levels[level, 4]) + f32(0.5)) * scale - f32(0.5)
         for column in range(side):
             xs[column * count + point] = x + (f32(column) - middle) * dx
             ys[column * count + point] = y + (f32(column) - middle) * dy
@@ -240,10 +238,9 @@ def _sample(
 @kernel
 def sample(pixels: Array, levels: Array, centres: Array, steps: Array, out: Array) -> None:
     """Write each face's (side, side * P) patches."""
-    anchors = np.arange(centres.shape[1])
     for face in range(len(out)):
         dx, dy = steps[face, 0], steps[face, 1]
-        patches = _sample(pixels, levels[face], centres[face], anchors, dx, dy, out.shape[1])
+        patches = _sample(pixels, levels[face], centres[face], dx, dy, out.shape[1])
         for row in range(len(patches)):
             for i in range(patches.shape[1]):
                 out[face, row, i] = patches[row, i]
@@ -332,10 +329,14 @@ def _project(shape: Array, reference: Array, gain: float, out: Array) -> tuple[f
 def _describe(
     pixels: Array, levels: Array, shape: Array, reference: Array, hog: Any, out: Array
 ) -> tuple[float, float]:
-    anchors, pooling, bins, step, floor, gain = hog
+    anchors, pooling, bins, offsets, step, floor, gain = hog
     a, b = _project(shape, reference, gain, out[len(out) - shape.size :])
     side = pooling.shape[1] + 2
-    patches = _sample(pixels, levels, shape, anchors, a * f32(step), b * f32(step), side)
+    centres = np.empty((len(anchors), 2), f32)
+    for i in range(len(anchors)):
+        centres[i, 0] = shape[anchors[i], 0] + a * offsets[i, 0] - b * offsets[i, 1]
+        centres[i, 1] = shape[anchors[i], 1] + b * offsets[i, 0] + a * offsets[i, 1]
+    patches = _sample(pixels, levels, centres, a * f32(step), b * f32(step), side)
     _histograms(patches, pooling, bins, f32(floor), out)
     return a, b
 
