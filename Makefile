@@ -74,7 +74,7 @@ runs/multiview_%.safetensors: configs/views/%.yaml runs/mtfl68
 	for yaw in 0 45 90; do \
 		$(FIT) --config $< --config configs/views/$$yaw.yaml --output runs/view_$$yaw.safetensors || exit; \
 	done
-	$(FIT) --config configs/face68_multiview.yaml --model.starts $(if $(filter hog,$*),1,5) --output $@
+	$(FIT) --config configs/face68_multiview.yaml --model.starts $(if $(filter hog,$*),1,5) --output $@ --test true
 
 runs/teacher.safetensors: configs/face68_teacher.yaml | $(VENV)/.installed-training
 	$(BIN)/hf download timm/resnet18.tv_in1k model.safetensors --local-dir runs/resnet18

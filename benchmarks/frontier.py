@@ -3,6 +3,7 @@
 dlib retrained on our faces takes ten minutes on two cores to make, and is kept in --out.
 """
 
+from functools import partial
 from pathlib import Path
 
 import dlib
@@ -72,9 +73,7 @@ def from_photos(root: Path, models: dict, predictors: dict) -> dict[str, tuple[f
     calls |= {
         name: lambda i, p=p: [p(i, box) for box in detector(i, 0)] for name, p in predictors.items()
     }
-    calls["published MTCNN"] = lambda image, theirs=MTCNN(min_face_size=40): theirs.detect(
-        image, landmarks=True
-    )  # noqa: B008
+    calls["published MTCNN"] = partial(MTCNN(min_face_size=40).detect, landmarks=True)
     cases, results = [(Picture(face.path).rgb().copy(),) for face in faces[:TIMED]], {}
     print_header("MTFL, from the photo alone", "mean", "s.d.", "missed", "failed or missed", "ms")
     for name, each in errors.items():

@@ -28,7 +28,6 @@ from torch_align import IBUG68
 from torch_align.augmentation import Example
 from torch_align.data import FaceSet
 from torch_align.data.boxes import best_match
-from torch_align.geometry import box_size
 from torch_align.head import HEAD68
 from torch_align.images import Picture
 from torch_align.metrics import DEFAULT_FAILURE, normalised_errors
@@ -139,9 +138,7 @@ def main() -> None:
                     f"{label}: {level}" if level else "none", float(errors[0, 0].mean()), *cells
                 )
     plot(results, list(models), out / "robustness.png")
-    print(
-        f"\nThe curves are in {out / 'robustness.png'}; faces are {np.median([box_size(f.box) for f in faces]):.0f} pixels."
-    )
+    print(f"\nThe curves are in {out / 'robustness.png'}")
 
 
 if __name__ == "__main__":

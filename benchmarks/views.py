@@ -3,6 +3,7 @@
 Further multi-view models, such as those of ferns and of trees, go in --others.
 """
 
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,7 @@ def scores(models: dict[str, Aligner], data: Path, split: str) -> None:
             boxes[:, None, 2:] < scene.boxes[:, :2]
         )
         empty.append((scene.path, boxes[apart.any(2).all(1)]))
-    bins = list(zip(SCORE_BINS, SCORE_BINS[1:], strict=False))
+    bins = list(pairwise(SCORE_BINS))
     good_in = [f"good fits, scores {low} to {min(high, 1)}" for low, high in bins]
     print_header("300-W", "AUROC", "mean score", "good fits", *good_in, "empty boxes: mean score")
     for name in JUDGED:

@@ -1,6 +1,6 @@
 """Make the shipped networks from the trained cascade and the teacher.
 
-face68 starts as the cascade without its fifth stage: it is slow, and the last does most of its work.
+face68 starts as the cascade without its fifth stage: the last does most of its work.
 face68_accurate is the whole cascade and then the teacher's last stage, whose share of the result
 is chosen on the validation faces.
 

@@ -56,7 +56,7 @@ def fit(labels: torch.Tensor, yaws: torch.Tensor) -> tuple[torch.Tensor, torch.T
 
 
 def hiding_yaws(known: torch.Tensor, yaws: torch.Tensor) -> list[int]:
-    """For each point, the yaw to the picture's left that best parts its hidden faces from the rest."""
+    """For each point, the positive yaw that best parts the faces that hide it from the rest."""
     known, yaws = torch.cat((known, known[:, IBUG68.mirror])), torch.cat((yaws, -yaws))
     limits = torch.tensor([180, *range(15, 90)])
     right = (yaws[:, None, None] <= limits) == known[..., None]

@@ -132,8 +132,11 @@ def test_mtcnn_learns_to_find_faces_and_points(cartoons):
     assert report["nme"] < 15
 
 
-def test_mtcnn_serves_as_a_detector(photo, photo_face):
-    faces = torch_align.load(detector="mtcnn").predict(photo, max_faces=1)
+def test_mtcnn_serves_as_a_detector_and_is_saved(photo, photo_face, tmp_path):
+    torch_align.load(detector="mtcnn").save(tmp_path / "both.safetensors")
+    aligner = torch_align.load(tmp_path / "both.safetensors")
+    assert isinstance(aligner.detector, MTCNN)
+    faces = aligner.predict(photo, max_faces=1)
     assert (faces.points - photo_face.points).norm(dim=2).mean() < 2
 
 

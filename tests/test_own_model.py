@@ -14,9 +14,9 @@ from torch_align.model_file import read_model
 def test_a_model_is_made_from_the_users_faces_alone(faces68, photo, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(faces68, "faces")
-    for module in ("aligner", "detectors"):
-        monkeypatch.setattr(f"torch_align.{module}.WEIGHTS", tmp_path / "nothing")
-        monkeypatch.setattr(f"torch_align.{module}.SHIPPED_DETECTOR", tmp_path / "nothing")
+    for module in ("aligner", "detectors", "loader"):
+        for name in ("WEIGHTS", "SHIPPED_DETECTOR"):
+            monkeypatch.setattr(f"torch_align.{module}.{name}", tmp_path / "none", raising=False)
 
     def fit(*configs, options):
         files = [f"--config={REPOSITORY}/configs/{name}.yaml" for name in configs]

@@ -10,9 +10,11 @@ import torch_align
 from torch_align import IBUG68, Source
 from torch_align.augmentation import Example, resize_and_roll
 from torch_align.data import FaceSet
+from torch_align.data.tables import read_columns
 from torch_align.detection_metrics import DetectionTally
+from torch_align.evaluation import face_errors
 from torch_align.images import Picture
-from torch_align.metrics import normalised_errors
+from torch_align.metrics import area_under_roc, normalised_errors
 from torch_align.model_file import WEIGHTS, read_model
 
 
@@ -22,10 +24,11 @@ def missed(*values, figure):
 
 
 @cache
-def detected(aligner, root):
+def detected(aligner, root, call="predict"):
     tally = DetectionTally()
     for scene in Source(str(root)).scenes("test"):
-        tally.add(*aligner.detect(scene.path), torch.tensor(scene.boxes))
+        found = getattr(aligner, call)(scene.path)
+        tally.add(found.boxes, torch.ones(len(found.boxes)), torch.tensor(scene.boxes))
     return tally.at()
 
 
@@ -57,6 +60,13 @@ def test_the_cards_figure_is_true(real_data, name):
     assert report["nme"] == pytest.approx(figures["test/nme"], abs=0.02)
 
 
+@pytest.mark.parametrize(("name", "most"), [("mtcnn", 11.7), ("cfan", 11), ("dcnn", 10)])
+def test_the_baselines_are_trained_in_earnest(real_data, name, most):
+    report = torch_align.evaluate(torch_align.load(name), real_data / "mtfl", boxes="detector")
+    assert report["nme"] <= most
+    assert report["missed"] <= 0.05 * report["faces"]
+
+
 def test_five_points_from_the_photo_alone(real_data):
     report = torch_align.evaluate(torch_align.load("face5"), real_data / "mtfl", boxes="detector")
     assert report["nme"] <= 6.5
@@ -86,7 +96,7 @@ def test_detection(aligner, real_data, folder, recall):
 
 def test_the_detectors_card_is_true_and_few_boxes_are_false(aligner, real_data):
     summary, card = (
-        detected(aligner, real_data / "wider"),
+        detected(aligner, real_data / "wider", "detect"),
         read_model(WEIGHTS / "detector.safetensors")[1],
     )
     assert summary.recall == pytest.approx(card.figures["test/recall"], abs=0.6)
@@ -101,3 +111,34 @@ def test_the_published_layouts_are_read_whole(real_data, folder, training, test)
     assert len(faces.split("train")) + len(faces.split("validation")) == training
     assert 0.07 < len(faces.split("validation")) / training < 0.13
     assert len(faces.split("test")) == test
+
+
+@pytest.mark.parametrize("name", ["face68", "face68_multiview"])
+def test_faces_from_profile_to_profile(real_data, name):
+    aligner, faces = torch_align.load(name), FaceSet(real_data / "aflw").split("test")
+    rows = read_columns(real_data / "aflw" / "boxes.csv", ["image", "yaw"])
+    table = {row.fields[0]: row.numbers(1)[0] for row in rows}
+    yaws = torch.tensor([table[face.name] for face in faces])
+    errors = face_errors(aligner, faces, IBUG68, "box")
+    for low, high, most in ((0, 30, 2.8), (30, 60, 3.8), (60, 180, 4.8)):
+        assert errors[(yaws.abs() >= low) & (yaws.abs() < high)].mean() <= most
+    assert torch_align.evaluate(aligner, real_data / "cfp", normaliser="box")["nme"] <= 4.0
+    found = aligner.predict([face.path for face in faces], [face.box for face in faces])
+    assert (torch.cat([f.pose[:, 0] for f in found]) - yaws).abs().mean() <= 6
+    near = (torch.cat([f.view for f in found]) / 45 - (yaws / 45).round()).abs() <= 1
+    assert near.float().mean() >= 0.98
+
+
+@pytest.mark.parametrize("name", [n for n in torch_align.MODEL_NAMES if n.startswith("face68")])
+def test_the_score_tells_failures(real_data, name):
+    aligner, faces = torch_align.load(name), FaceSet(real_data / "300w").split("test")
+    good = face_errors(aligner, faces, IBUG68, "inter-ocular") <= 8
+    scores = torch.cat([aligner.predict(face.path, face.box).scores for face in faces])
+    assert area_under_roc(scores, good) >= 0.9
+    assert scores.mean() == pytest.approx(good.float().mean(), abs=0.03)
+
+
+@pytest.mark.parametrize("clip", ["expressions", "head_turn"])
+def test_the_face_is_held_through_a_clip(aligner, real_data, clip):
+    results = aligner.track(real_data / "video" / f"{clip}.mp4")
+    assert {tuple(faces.ids.tolist()) for faces in results} == {(0,)}

@@ -61,6 +61,7 @@ def test_points_that_are_no_faces_have_no_pose():
     faces = Faces(torch.rand(2, 3, 2), torch.rand(2, 4), torch.ones(2), scheme, (5, 5))
     assert (faces.pose, faces.view) == (None, None)
     assert faces.visible.all()
+    assert faces[torch.tensor(1)].points.equal(faces.points[1:])
     assert faces[-1].points.equal(faces.points[1:])
 
 
@@ -86,13 +87,13 @@ def test_the_judge_drops_our_detectors_false_faces_but_not_a_users(photo, photo_
     ours = torch_align.load()
     ours.detector.find_faces = lambda *_: Detections(boxes, torch.tensor([0.75, 0.55]))
     assert ours.predict(photo).boxes.equal(boxes[1:])
-    assert torch_align.load(detector=lambda _: boxes).predict(photo).boxes.equal(boxes.flip(0))
+    assert torch_align.load(detector=lambda _: boxes).predict(photo).boxes.equal(boxes)
 
 
 def test_an_update_teaches_the_judge_the_new_kind(photo, photo_face):
     aligner, negative = torch_align.load(), 255 - photo
     assert aligner.predict(negative, photo_face.boxes).scores < 0.5
-    aligner.update([negative] * 20, photo_face.points + 0.3 * torch.randn(20, 68, 2))
+    aligner.update([negative] * 20, photo_face.points + 0.3 * torch.randn(20, 68, 2), inertia=100)
     assert aligner.predict(negative, photo_face.boxes).scores > 0.5
     assert aligner.predict(photo, BACKGROUNDS).scores.max() < 0.3
     assert aligner.predict(photo).scores > 0.9

@@ -100,10 +100,15 @@ def test_a_forked_child_can_predict_after_its_parent_has(photo_path):
 import os, signal, sys, cv2, torch, torch_align
 torch.set_num_threads(2)
 aligner, image = torch_align.load(), cv2.resize(cv2.imread(sys.argv[1]), None, fx=3, fy=3)
-aligner.predict(image)
-if not os.fork():
-    signal.alarm(60)
-    os._exit(len(aligner.predict([image, sys.argv[1]])[0]) != 1)
-sys.exit(os.wait()[1] != 0)
+faces = aligner.predict(image)
+for call in (
+    lambda: aligner.predict([image, sys.argv[1]]),
+    lambda: torch_align.load().predict(image),
+    lambda: torch_align.crop_faces(image, faces, "ffhq"),
+):
+    if not os.fork():
+        signal.alarm(60)
+        os._exit(not call())
+    assert os.wait()[1] == 0
 """
     subprocess.run([sys.executable, "-c", script, photo_path], check=True)

@@ -11,10 +11,11 @@ from torch_align.names import MODEL_NAMES as MODEL_NAMES
 
 if TYPE_CHECKING:
     from torch_align.aligner import Aligner as Aligner
-    from torch_align.aligner import load as load
+    from torch_align.loader import load as load
 
 _MODULES = {
-    "aligner": ("Aligner", "load"),
+    "aligner": ("Aligner",),
+    "loader": ("load",),
     "augmentation": ("Augmentation", "Jitter"),
     "crops": ("Crops", "Template", "crop_faces"),
     "data": ("DetectionDataModule", "LandmarkDataModule", "OtherFaces", "Source", "View"),

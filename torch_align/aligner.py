@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
-from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -14,17 +13,15 @@ from torch import Tensor, nn
 from torch_align.augmentation import Augmentation
 from torch_align.boxes import MOST_FACES, BoxesLike, box_array, check_box
 from torch_align.detectors import SHIPPED_DETECTOR, DetectorLike, as_detector, load_detector
-from torch_align.dlib_file import read_dlib
 from torch_align.faces import Faces
 from torch_align.fitting import Fits, Landmarker, fit_faces
 from torch_align.images import Array, Channels, ImageLike, Picture
-from torch_align.model_file import WEIGHTS, ModelCard, ModelFileError, read_model, write_model
-from torch_align.models import MTCNN, Cascade, Judge, MultiView, TreeCascade
+from torch_align.model_file import WEIGHTS, ModelCard, read_model, write_model
+from torch_align.models import MTCNN, Cascade, Judge, TreeCascade
 from torch_align.models.cascade import Images
 from torch_align.models.detector import DEFAULT_MIN_FACE, Detections, FaceDetector
 from torch_align.models.judge import FACE, chance_of_good_fit
-from torch_align.mtcnn_file import holds_published_mtcnn, read_published_mtcnn
-from torch_align.names import DEFAULT_MODEL, MODEL_NAMES
+from torch_align.names import DEFAULT_MODEL
 from torch_align.schemes import FIVE, IBUG68, Scheme, get_scheme
 from torch_align.solvers.new_faces import UPDATE_AUGMENTATION, learn_faces
 from torch_align.solvers.update import UpdateRule
@@ -131,7 +128,7 @@ class Aligner(nn.Module):
         picture = Picture.of(image, channels)
         if boxes is None:
             check_limits(min_face, max_faces)
-            return self.find(picture, min_face)[:max_faces]
+            return self.find(picture, min_face, max_faces)
         array = box_array(boxes)
         if len(array) > MOST_FACES:
             raise ValueError(f"{len(array):,} boxes are past the limit of {MOST_FACES:,} a picture")
@@ -154,7 +151,7 @@ class Aligner(nn.Module):
         results: list[Faces] = []
 
         def decoded(image: Any) -> Picture | Any:
-            # Only files: a PIL image may be in the list twice, and cannot be decoded by two threads.
+            # Only files: a PIL image may be in the list twice, and two threads would race.
             return Picture(image) if isinstance(image, str | os.PathLike) else image
 
         try:
@@ -211,34 +208,33 @@ class Aligner(nn.Module):
         with torch.set_grad_enabled(False):
             return fit_faces(landmarker, parts.get("judge"), [picture] * len(boxes), boxes, starts)
 
-    def find(self, picture: Picture, min_face: float) -> Faces:
-        """Every face that the detector finds and the judge allows, best first."""
+    def find(self, picture: Picture, min_face: float, max_faces: int | None = None) -> Faces:
+        """The faces that the detector finds and the judge allows, best first."""
         survive_fork()
         detector, landmarker = self.detector, self.landmarker
         if isinstance(landmarker, MTCNN) and detector is landmarker:
             found, points = landmarker.find_points(picture, min_face)
             fits = Fits(points.to(next(landmarker.parameters()).device))
-            return self.as_faces(picture, found.boxes.numpy(), fits, found.scores)
+            return self.as_faces(picture, found.boxes.numpy(), fits, found.scores)[:max_faces]
         is_checked = self.judge is not None and isinstance(detector, FaceDetector)
         if isinstance(detector, FaceDetector) and is_checked:
             bar = detector.threshold.cpu().float().logit()
             found = detector.find_faces(picture, min_face, (bar - _DOUBT).sigmoid().item())
             found = found.at_least(min_face)
         else:
-            found = self.detect(picture, min_face=min_face)
+            found = self.detect(picture, min_face=min_face, max_faces=max_faces)
         boxes = found.boxes.numpy()
         if isinstance(landmarker, TreeCascade):
             guide = _shipped_guide() if self._may_guide and len(boxes) else None
             boxes = landmarker.from_detections(picture, boxes, guide)
         fits = self.fit(picture, boxes)
         faces = self.as_faces(picture, boxes, fits, found.scores)
-        if fits.logits is None:
+        if fits.logits is None or not is_checked:  # Another detector's ranking is its user's.
             return faces
+        sway = _JUDGE_WEIGHT * (fits.logits[:, FACE].cpu() - _EVEN_LOGIT)
+        is_face = found.scores.logit() + sway.clamp(-_MOST_SWAY, _DOUBT) > bar
         order = faces.scores.argsort(descending=True, stable=True).cpu()
-        if is_checked:
-            sway = _JUDGE_WEIGHT * (fits.logits[:, FACE].cpu() - _EVEN_LOGIT)
-            order = order[(found.scores.logit() + sway.clamp(-_MOST_SWAY, _DOUBT) > bar)[order]]
-        return faces[order]
+        return faces[order[is_face[order]][:max_faces]]
 
     def as_faces(
         self, picture: Picture, boxes: Array, fits: Fits, scores: Tensor | None = None
@@ -282,6 +278,7 @@ class Aligner(nn.Module):
         """
         if not isinstance(self.landmarker, Cascade):
             raise TypeError(f"only a Cascade can be updated, not {type(self.landmarker).__name__}")
+        survive_fork()
         if _is_one_image(images):
             images, points = [images], [points] if np.ndim(points) == 2 else points  # type: ignore[list-item]
         source = None if scheme is None else get_scheme(scheme)
@@ -302,8 +299,8 @@ class Aligner(nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `load` opens, atomically.
 
-        A `FaceDetector` of your own is saved with it. A function or YuNet is not: pass it to
-        `load` again.
+        An MTCNN, or a `FaceDetector` of your own, is saved with it. A function or YuNet is not:
+        pass it to `load` again.
         """
         write_model(path, self.parts(), self.card)
 
@@ -312,7 +309,8 @@ class Aligner(nn.Module):
         parts: dict[str, Any] = {"landmarker": self.landmarker}
         if self.judge is not None:
             parts["judge"] = self.judge
-        if isinstance(self.detector, FaceDetector) and not _is_shipped(self.detector):
+        is_own = isinstance(self.detector, FaceDetector) and not _is_shipped(self.detector)
+        if is_own or (isinstance(self.detector, MTCNN) and self.detector is not self.landmarker):
             parts["detector"] = self.detector
         return parts
 
@@ -341,38 +339,3 @@ def _is_shipped(detector: FaceDetector) -> bool:
         return False
     ours, theirs = load_detector().state_dict(), detector.state_dict()
     return ours.keys() == theirs.keys() and all(ours[k].equal(theirs[k].to(ours[k])) for k in ours)
-
-
-def load(
-    model: str | os.PathLike[str] = DEFAULT_MODEL,
-    *,
-    device: str | torch.device = "cpu",
-    detector: DetectorLike | None = None,
-) -> Aligner:
-    """Open a shipped model by name, or a model file. Nothing is downloaded.
-
-    Args:
-        model: One of `MODEL_NAMES`, or the path of our model file, of dlib's .dat file, or of a
-            folder with the published MTCNN's pnet.pt, rnet.pt and onet.pt.
-        device: Where the model runs, and where its results are.
-        detector: Replaces the file's detector, or the one that ships; see `Aligner`.
-
-    >>> faces = load("face68").predict(np.zeros((120, 160, 3), np.uint8))
-    >>> faces.points.shape
-    torch.Size([0, 68, 2])
-    """
-    path = WEIGHTS / f"{model}.safetensors" if model in MODEL_NAMES else Path(model).expanduser()
-    if holds_published_mtcnn(path):
-        card = ModelCard(f"The published MTCNN in {path.name}", "That of the original files.")
-        return Aligner(read_published_mtcnn(path), detector, card).to(device).eval()
-    if not path.is_file():
-        names = ", ".join(MODEL_NAMES)
-        raise FileNotFoundError(f"{model}: is neither a model file nor a shipped model ({names})")
-    if ".dat" in (suffix.lower() for suffix in path.suffixes) and path.suffix != ".safetensors":
-        card = ModelCard(f"dlib's shape predictor {path.name}", "That of the original file.")
-        return Aligner(read_dlib(path), detector, card).to(device).eval()
-    parts, card = read_model(path)
-    if not isinstance(parts.get("landmarker"), Cascade | MultiView | MTCNN):
-        raise ModelFileError(f"{path}: holds no landmark model; a detector goes in `detector=`")
-    chosen = parts.get("detector") if detector is None else detector
-    return Aligner(parts["landmarker"], chosen, card, parts.get("judge")).to(device).eval()

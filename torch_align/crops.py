@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate
 
+from torch_align.faces import Faces
 from torch_align.geometry import Similarity, extent, fit_similarity
 from torch_align.images import Channels, ImageLike, Picture, check_size
 from torch_align.schemes import FIVE, SCHEMES, Scheme
+from torch_align.threads import survive_fork
 
 
 class Template(NamedTuple):
@@ -56,7 +58,7 @@ class Crops(NamedTuple):
     """The aligned crops of N faces.
 
     Attributes:
-        images: (N, 3, H, W) RGB in [0, 1], and black past the picture's edge.
+        images: (N, 3, H, W) RGB in [0, 1], or in a float tensor's own range; 0 past the edge.
         transform: From the pictures' pixels to the crops'.
     """
 
@@ -95,7 +97,7 @@ def crop_faces(
     Args:
         image: One picture with all of the faces, as `predict` takes it; or a (N, C, H, W) float
             tensor with one in each.
-        points: (N, L, 2), such as `faces.points`.
+        points: What `predict` gave, or (N, L, 2) points.
         template: "arcface" (112 pixels), "ffhq" (512) or a `Template`.
         size: Scales the template to this width.
         scheme: What the points mean, if it is not the built-in scheme with their count.
@@ -106,6 +108,9 @@ def crop_faces(
     >>> crops.images.shape, round(crops.matrices[0, 0, 0].item(), 3)
     (torch.Size([1, 3, 112, 112]), 0.5)
     """
+    survive_fork()
+    if isinstance(points, Faces):
+        points, scheme = points.points, points.scheme
     target, (width, height) = _resolved(template, size)
     points = points if isinstance(points, Tensor) else torch.tensor(np.array(points, np.float32))
     points = points.to(torch.promote_types(points.dtype, torch.float32))

@@ -38,7 +38,7 @@ def load_detector(path: str | os.PathLike[str] | None = None) -> FaceDetector:
 
 
 def as_detector(detector: DetectorLike | None) -> Detector:
-    """A detector from one, a function, our model file, YuNet's or MTCNN's files, or None for ours."""
+    """A detector from one, a function, our file, YuNet's or MTCNN's files, or None for ours."""
     if detector is None:
         return load_detector()
     if detector == "mtcnn":

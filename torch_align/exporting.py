@@ -20,7 +20,7 @@ _LEVELS = 7
 
 
 class PortableCascade(nn.Module):
-    """(N or 1, 3, H, W) RGB in [0, 1] and (N, 4) boxes to (N, L, 2) points, and a judge's scores."""
+    """(N or 1, 3, H, W) RGB in [0, 1] and (N, 4) boxes to (N, L, 2) points, and any scores."""
 
     def __init__(self, cascade: Cascade, judge: Judge | None) -> None:
         super().__init__()
@@ -96,9 +96,7 @@ def export(
         sizes.append({0: free})
     else:
         kind = type(model.landmarker).__name__
-        raise ValueError(
-            f"a {kind} cannot be exported so: cascades over HOG or patches can, and trees go to dlib"
-        )
+        raise ValueError(f"a {kind} cannot be exported: only one cascade can, and trees go to dlib")
     module = copy.deepcopy(module).cpu().float().eval().requires_grad_(False)
     program = torch.export.export(
         module, tuple(inputs.values()), dynamic_shapes=sizes, strict=False

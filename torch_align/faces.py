@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,7 +42,8 @@ class Faces:
         return self.points.shape[0]
 
     def __getitem__(self, rows: Any) -> "Faces":
-        rows = [range(len(self))[rows]] if isinstance(rows, int | np.integer) else rows
+        if isinstance(rows, int) or getattr(rows, "ndim", 1) == 0:
+            rows = [range(len(self))[rows]]
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
         return Faces(**{k: v[rows] if isinstance(v, Tensor) else v for k, v in fields.items()})  # type: ignore[arg-type]
 
@@ -64,7 +64,7 @@ class Faces:
 
     @cached_property
     def view(self) -> Tensor | None:
-        """(N,) int64, one of `views`: a multi-view model's choice, or else the nearest to the yaw."""
+        """(N,) int64, one of `views`: a multi-view model's choice, or the nearest to the yaw."""
         views = torch.tensor(self.views, device=self.points.device)
         if self.fitness is not None:
             return views[self.fitness.argmax(1)]
@@ -72,7 +72,7 @@ class Faces:
 
     @cached_property
     def visible(self) -> Tensor:
-        """(N, L) bool: whether the point is inside the picture, and not hidden by the face itself."""
+        """(N, L) bool: whether the point is in the picture, and not hidden by the face itself."""
         last = self.points.new_tensor(self.size) - 0.5
         inside = ((self.points >= -0.5) & (self.points <= last)).all(2)
         if self.pose is None or (head := head_of(self.scheme)) is None:

@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_align.aligner import Aligner, load
+from torch_align.aligner import Aligner
 from torch_align.boxes import BoxesLike, box_array
 from torch_align.geometry import box_size
+from torch_align.loader import load
 from torch_align.models.cascade import Images
 from torch_align.names import DEFAULT_MODEL
+from torch_align.threads import survive_fork
 
 
 class LandmarkLoss(nn.Module):
@@ -52,6 +54,7 @@ class LandmarkLoss(nn.Module):
                 in [0, 1], whose landmarks are the points.
             boxes: (B, 4) around the faces, or one box for all.
         """
+        survive_fork()
         corners = box_array(boxes)
         corners = corners.repeat(len(images), 0) if len(corners) == 1 else corners
         with torch.autocast(images[0].device.type, enabled=False):  # type: ignore[union-attr]

@@ -21,6 +21,7 @@ from torch.overrides import TorchFunctionMode
 from torch_align import models
 from torch_align.files import write_atomically
 from torch_align.schemes import Scheme
+from torch_align.threads import survive_fork
 
 FORMAT_VERSION = 1
 WEIGHTS = Path(__file__).parent / "weights"
@@ -29,7 +30,7 @@ _KEY = "torch_align"
 _CLASSES: dict[str, Any] = {name: getattr(models, name) for name in models.__all__}
 _CLASSES["Scheme"] = Scheme
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.randn, torch.eye)
-# A ResNet's layers that are built and then dropped; and what a tensor counts as beside its elements.
+# For a ResNet's layers that are built and then dropped; and what any tensor counts as besides.
 _SPARE_ELEMENTS, _TENSOR_COST = 64_000_000, 1000
 _MISFIT = "its weights do not fit its architecture"
 
@@ -88,6 +89,7 @@ def write_model(path: str | os.PathLike[str], parts: dict[str, nn.Module], card:
 
 def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]:
     """The named modules of a file, in float32 on the CPU and in evaluation mode, and its card."""
+    survive_fork()
     if not Path(path).is_file():
         raise FileNotFoundError(f"{path}: no such file")
     try:

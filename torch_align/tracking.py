@@ -91,7 +91,7 @@ class Tracker:
         return self._result(parts)
 
     def _follow(self, picture: Picture, tracks: list[_Track], least: float) -> Faces:
-        """Fit each face from where it should be by now. Those whose logit is over `least` live on."""
+        """Fit each face from where it should be. Those whose logit is over `least` live on."""
         placed = [(track, *self._start(track)) for track in tracks]
         placed = [each for each in placed if _is_on(picture, each[1])]
         boxes = np.array([box for _, box, _ in placed], np.float32).reshape(-1, 4)

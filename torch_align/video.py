@@ -1,5 +1,6 @@
 """Videos and cameras, a frame at a time, through OpenCV."""
 
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +23,8 @@ VIDEO_SUFFIXES = (
     ".3gp",
 )
 _USUAL_RATE = 30.0
+
+_log = logging.getLogger(__name__)
 
 
 class Video:
@@ -57,9 +60,14 @@ class Video:
             is_read, pixels = self._capture.read()
             if not is_read:
                 raise UnreadableImageError(f"{self.name}: cannot be read: it gives no frame")
+            count = 0
             while is_read:
                 yield Picture(pixels, "bgr")
-                is_read, pixels = self._capture.read()
+                count, (is_read, pixels) = count + 1, self._capture.read()
+            # No error: a clip that a phone has trimmed declares the frames that it hides too.
+            if count < 0.9 * (self.length or 0):
+                share = f"{count} of the {self.length} frames that it declares"
+                _log.warning("%s: gave %s; it is trimmed, or else cut off", self.name, share)
         finally:
             self._capture.release()
 

@@ -6,10 +6,11 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from torch_align.aligner import load
 from torch_align.detectors import load_detector
 from torch_align.dlib_file import write_dlib
 from torch_align.exporting import export
+from torch_align.loader import load
+from torch_align.names import MODEL_NAMES
 
 _SUFFIXES = {"onnx": ".onnx", "torch": ".pt2", "dlib": ".dat"}
 
@@ -28,8 +29,8 @@ def run(options: argparse.Namespace) -> int:
         # The exporter's remarks on its own internals.
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore"):
-            is_shipped = options.model == "detector"
-            if is_shipped or options.detector:
+            is_shipped = options.model in ("detector", *MODEL_NAMES)
+            if options.model == "detector" or options.detector:
                 model: Any = load_detector(None if is_shipped else options.model)
             else:
                 model = load(options.model)

@@ -30,7 +30,7 @@ class Inputs:
 
     @cached_property
     def names(self) -> dict[Path, Path]:
-        """Each file's path from the folder that holds them all, so that no two outputs share one."""
+        """Each file's path from the folder that holds them all, so that no outputs share one."""
         files = [*self.pictures, *(video for video in self.videos if isinstance(video, Path))]
         absolute = {path: Path(os.path.abspath(path)) for path in files}  # noqa: PTH100 (keeps links)
         common = os.path.commonpath([path.parent for path in absolute.values()] or [Path()])

@@ -6,8 +6,9 @@ import warnings
 import torch
 from PIL import Image
 
-from torch_align.aligner import Aligner, load
+from torch_align.aligner import Aligner
 from torch_align.images import MOST_PIXELS
+from torch_align.loader import load
 
 
 def load_aligner(options: argparse.Namespace) -> Aligner:

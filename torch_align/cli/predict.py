@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -166,6 +167,8 @@ class _Job:
         try:
             if self.kind == "xml" and not str(path).isprintable():
                 raise ValueError("XML cannot hold the characters of its name")
+            if self.kind in ("csv", "pts") and re.search("[\\n\\r\\ud800-\\udfff]", str(path)):
+                raise ValueError("its name is not one line of UTF-8, as a CSV file needs; use JSON")
             picture, name = Picture(path), self.inputs.names[path]
             faces = self.aligner.predict(picture, self.options.box, **self.limits)
             if self.options.draw:

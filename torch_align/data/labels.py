@@ -60,7 +60,7 @@ class LabelledFace:
         inside, worst = points[beyond <= 0], int(beyond.argmax())
         if np.abs(points).max() <= 2:
             raise self.error(
-                f"its points are all in the corner of {picture}: labels are in pixels, not fractions"
+                f"its points are in the corner of {picture}: labels are in pixels, not fractions"
             )
         if 3 * len(inside) < len(points) or (
             len(inside) > 2 and beyond[worst] > 1.5 * np.ptp(inside, 0).max()

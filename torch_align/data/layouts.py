@@ -84,7 +84,7 @@ def _read_wflw(root: Path) -> list[LabelledFace]:
         for row in next((read_words(path) for path in paths if path.is_file()), []):
             if len(row.fields) <= count + 10:
                 raise row.error(
-                    f"has {len(row.fields)} fields; expected 98 points, a box, 6 attributes and a name"
+                    f"has {len(row.fields)} fields, not 98 points, a box, 6 attributes and a name"
                 )
             numbers, name = (
                 np.array(row.numbers(0, count + 10), np.float32),

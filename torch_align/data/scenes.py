@@ -37,7 +37,7 @@ class Scene:
         return boxes
 
     def turned(self, turn: int) -> tuple[Picture, Array]:
-        """The picture and its trimmed boxes, mirrored if `turn` is odd, and from 2 to 7 not upright.
+        """The picture and its trimmed boxes: as it is at 0, mirrored at 1, not upright up to 7.
 
         Each turn shows a network other things that look like faces.
         """

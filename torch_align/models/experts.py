@@ -35,7 +35,7 @@ class PatchExperts(nn.Module):
         self.prior = nn.Parameter(torch.zeros(()))
 
     def read(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor, centres: Tensor) -> Tensor:
-        """The (B, P, samples²) patches at (B, P, 2) centres, turned and scaled as the shapes are."""
+        """The (B, P, samples²) patches at (B, P, 2) centres, turned and scaled with the shapes."""
         step = (reference.amax(0) - reference.amin(0)).max() * self.window / self.samples
         axis = fit_similarity(reference.expand_as(shapes), shapes).axis * step
         patches = sample_patches(pyramid, centres, axis, self.samples)

@@ -1,6 +1,6 @@
 """MTCNN: Zhang et al., "Joint face detection and alignment using multitask cascaded CNNs", 2016.
 
-The layers are named, and the boxes rounded, as in facenet-pytorch, whose files then give its results.
+The layers are named, and the boxes rounded, as in facenet-pytorch, whose files give its results.
 """
 
 from collections import OrderedDict

@@ -68,7 +68,7 @@ class ViewModel(nn.Module):
 
 
 class ViewFits(NamedTuple):
-    """Every view's (B, V, 68, 2) points, NaN outside its template, and (B, V, P) experts' logits."""
+    """Every view's (B, V, 68, 2) points, NaN outside its template, and its experts' logits."""
 
     points: Tensor
     logits: list[Tensor]

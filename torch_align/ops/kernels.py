@@ -39,7 +39,7 @@ class _Announcer(event.Listener):
         if not self.has_spoken and started.data["dispatcher"].__module__.startswith("torch_align"):
             self.has_spoken = True
             logging.getLogger("torch_align").warning(
-                "torch_align is compiling its CPU kernels. That takes some seconds, and happens once."
+                "torch_align is compiling its CPU kernels. That takes some seconds, once only."
             )
 
     def on_end(self, ended: Any) -> None:

@@ -38,7 +38,7 @@ class MuonAdamW(torch.optim.AdamW):
     def over(
         cls, hidden: Iterable[Tensor], parameters: Iterable[Tensor], decay: float
     ) -> "MuonAdamW":
-        """Orthogonal steps and weight decay for `hidden`, and plain Adam for the other parameters."""
+        """Orthogonal steps and weight decay for `hidden`, and plain Adam for the others."""
         matrices = list(hidden)
         others = [p for p in parameters if not any(p is matrix for matrix in matrices)]
         groups: Any = [

@@ -48,7 +48,7 @@ def ideal_logits(errors: Tensor) -> Tensor:
 
 
 def judges_lessons(cascade: Cascade, judge: Judge, batch: Batch, seed: int) -> Samples:
-    """The judge's features of a cascade's fits to some faces, good and bad, and their ideal logits."""
+    """The judge's features of a cascade's fits, good and bad, and their ideal logits."""
     if batch.seeds is None:
         batch = batch._replace(seeds=torch.arange(len(batch.images)))
     noise = seeded_noise(batch.seeds, seed, _STARTS, RIPPLE_NOISE)  # type: ignore[arg-type]

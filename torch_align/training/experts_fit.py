@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from torch_align.aligner import load
 from torch_align.batch import Batch
 from torch_align.geometry import box_size
 from torch_align.head import HEAD68
+from torch_align.loader import load
 from torch_align.metrics import normalised_errors
 from torch_align.models import Cascade, MultiView, PatchExperts, ViewModel
 from torch_align.models.multiview import completed
@@ -108,7 +108,7 @@ class ExpertsFit(LandmarkFit):
                 self.finish_epoch()
 
     def _patches(self, batch: Batch, generator: torch.Generator) -> list[Tensor]:
-        """For each view, (N, 1 + negatives, P, samples²): the first in place, and NaN for no label."""
+        """For each view, (N, 1 + negatives, P, samples²): the first in place; NaN for no label."""
         yaws = HEAD68.fit(batch.points.numpy(force=True)).angles[:, 0]
         images, points, boxes = list(batch.images), batch.points.clone(), batch.boxes.clone()
         for index in np.flatnonzero(yaws < 0):

@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 from torchvision.ops import box_iou
 
-from torch_align.aligner import Aligner, load
+from torch_align.aligner import Aligner
 from torch_align.augmentation import Augmentation, Example, Jitter, cut_out
 from torch_align.batch import Batch
 from torch_align.data import LandmarkDataModule, Source
 from torch_align.fitting import fit_faces
 from torch_align.geometry import box_size
+from torch_align.loader import load
 from torch_align.metrics import area_under_roc
 from torch_align.models import Cascade, FaceDetector, Judge
 from torch_align.models.judge import FACE, GOOD
@@ -47,7 +48,7 @@ class JudgeFit(LandmarkFit):
         scenes: Pictures with every face labelled. They give small and hard faces, and the things
             that the model's detector takes for faces.
         learning_rate: At its peak.
-        detector: Replaces the model's detector, and is saved with it.
+        detector: Replaces the model's detector, as in `load`.
     """
 
     def __init__(

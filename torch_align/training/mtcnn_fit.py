@@ -30,7 +30,7 @@ _POINT_WEIGHT = 6.0
 
 
 class Windows(NamedTuple):
-    """(N, C, side, side) pixels, (N,) overlaps with a face, and `Outputs`' ideal moves and points."""
+    """(N, C, side, side) pixels, (N,) overlaps with a face, and the ideal moves and points."""
 
     pixels: Tensor
     overlaps: Tensor
