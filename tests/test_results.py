@@ -73,6 +73,28 @@ def test_a_csv_that_a_spreadsheet_has_saved_reads_the_same(photos):
         assert (one.box == other.box).all()
 
 
+def test_a_corrected_file_is_kept_when_it_is_replaced(photos):
+    path = photos.parent / "a.csv"
+    path.write_text("corrected")
+    for _ in range(2):
+        assert main(["predict", "=in/a.png", "--output", "a.csv"]) == 0
+    assert [backup.read_text() for backup in photos.parent.glob("*.bak")] == ["corrected"]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.json"])
+def test_a_namesake_elsewhere_is_not_taken_for_the_picture(photos, name, monkeypatch):
+    shutil.copy(photos / "a.png", photos.parent / "a.png")
+    monkeypatch.chdir(photos)
+    main(["predict", "a.png", "--output", f"../{name}"])
+    monkeypatch.chdir(photos.parent)
+    assert labelled(name)[0].path.samefile(photos / "a.png")
+
+
+def test_min_score_leaves_out_doubtful_faces(photo_path, capsys):
+    main(["predict", photo_path, "--box", "200", "450", "330", "590", "--min-score", "0.5"])
+    assert json.loads(capsys.readouterr().out)[0]["faces"] == []
+
+
 def test_labels_are_never_replaced(photos, capsys):
     (photos / "b" / "mine.pts").write_text("corrected")
     assert main(["predict", "=in", "--format", "pts", "--output", "=in"]) == 1

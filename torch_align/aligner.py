@@ -33,8 +33,10 @@ from torch_align.video import Video
 LEAST_MIN_FACE = 12
 # Detections scoring this far under the detector's threshold, in logits, may be saved by the judge.
 _DOUBT = 1.0
-# How much the judge's logit of a face counts beside the detector's, from where, and at most.
-_JUDGE_WEIGHT, _EVEN_LOGIT, _MOST_SWAY = 0.25, -0.5, 2.0
+# How much the judge's logit of a face counts beside the detector's, and from where.
+_JUDGE_WEIGHT, _EVEN_LOGIT = 0.25, -0.5
+# Under this logit the points are worthless, however sure the detector is.
+_NO_FACE = -6.0
 
 
 class Aligner(nn.Module):
@@ -231,8 +233,9 @@ class Aligner(nn.Module):
         faces = self.as_faces(picture, boxes, fits, found.scores)
         if fits.logits is None or not is_checked:  # Another detector's ranking is its user's.
             return faces
-        sway = _JUDGE_WEIGHT * (fits.logits[:, FACE].cpu() - _EVEN_LOGIT)
-        is_face = found.scores.logit() + sway.clamp(-_MOST_SWAY, _DOUBT) > bar
+        logits = fits.logits[:, FACE].cpu()
+        sway = (_JUDGE_WEIGHT * (logits - _EVEN_LOGIT)).clamp_max(_DOUBT)
+        is_face = (found.scores.logit() + sway > bar) & (logits > _NO_FACE)
         order = faces.scores.argsort(descending=True, stable=True).cpu()
         return faces[order[is_face[order]][:max_faces]]
 

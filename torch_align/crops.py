@@ -142,7 +142,7 @@ def _resolved(template: str | Template, width: int | None) -> tuple[Tensor, tupl
         template = TEMPLATES[template]
     points, size = torch.as_tensor(template[0]).double(), np.broadcast_to(template[1], 2)
     if points.ndim != 2 or points.shape[1] != 2 or min(*size, 1 if width is None else width) < 1:
-        raise ValueError("a template is (K, 2) points and a positive size")
+        raise ValueError("a crop needs a positive size, and a template of (K, 2) points")
     # Scaled about pixel 0, as the code that these templates come from does.
     scale = 1 if width is None else width / size[0]
     sides = max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)

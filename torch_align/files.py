@@ -1,6 +1,9 @@
 """Finding files, and writing them so that a failure leaves the old one as it was."""
 
+import filecmp
+import itertools
 import os
+import shutil
 import stat
 import uuid
 from collections.abc import Callable, Iterator
@@ -32,11 +35,19 @@ class PartialFile:
     If the block fails, the old file stays. What was written is left beside it if it is marked as
     worth keeping; unless it is, it never replaces the old file.
 
+    Args:
+        path: The file.
+        hidden: Leave nothing behind after a failure.
+        backup: Copy an old file that differs from the new to NAME.bak, or NAME.2.bak and so on.
+
     Attributes:
         partial: Where to write.
     """
 
-    def __init__(self, path: str | os.PathLike[str], hidden: bool = False) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], hidden: bool = False, backup: bool = False
+    ) -> None:
+        self._backup = backup
         self.target, self.is_worth_keeping, self._hidden = Path(path).resolve(), False, hidden
         self.target.parent.mkdir(parents=True, exist_ok=True)
         if self.target.is_dir():
@@ -63,9 +74,16 @@ class PartialFile:
             if error is None and self.is_worth_keeping:
                 with self.partial.open("ab") as file:
                     os.fsync(file.fileno())
+                if self._backup:
+                    self._back_up()
                 self.partial.replace(self.target)
         finally:
             self.partial.unlink(missing_ok=True)
+
+    def _back_up(self) -> None:
+        if self.target.is_file() and not filecmp.cmp(self.target, self.partial, shallow=False):
+            names = (Path(f"{self.target}{f'.{n}' * (n > 1)}.bak") for n in itertools.count(1))
+            shutil.copy2(self.target, next(name for name in names if not name.exists()))
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:

@@ -122,7 +122,7 @@ class Picture:
             self.width, self.height = self._source.size
             self.white, self.bgr = {"I": 65535.0, "F": 1.0}.get(self._source.mode[0], 255.0), False
         else:
-            kinds = "a path, a PIL image, an array or a tensor"
+            kinds = "a path, a PIL image, an array or a tensor (several go in a list)"
             raise TypeError(f"an image is {kinds}, not {type(image).__name__}")
         if not self.width or not self.height:
             raise ValueError(f"the image is empty: {self.width} x {self.height} pixels")

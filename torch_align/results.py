@@ -5,6 +5,7 @@ A record is a dictionary for one picture or frame, as the JSON formats hold it.
 
 import csv
 import json
+import os
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -70,7 +71,14 @@ class Writer:
         """Before the first record."""
 
     def write(self, record: Record) -> None:
-        self.file.write(json.dumps(record) + "\n")
+        self.file.write(json.dumps(self._placed(record)) + "\n")
+
+    def _placed(self, record: Record) -> Record:
+        """With the folder that its picture's name starts from, where that is not the file's own."""
+        start = os.path.relpath(Path.cwd(), self.folder.resolve())
+        if start == "." or "image" not in record or Path(record["image"]).is_absolute():
+            return record
+        return {**record, "from": Path(start).as_posix()}
 
     def finish(self) -> None:
         """After the last, even if the run was cut short."""
@@ -82,7 +90,7 @@ class JsonWriter(Writer):
         self.file.write("[")
 
     def write(self, record: Record) -> None:
-        self.file.write(self._gap + json.dumps(record))
+        self.file.write(self._gap + json.dumps(self._placed(record)))
         self._gap = ",\n"
 
     def finish(self) -> None:
@@ -135,7 +143,10 @@ class CsvWriter(Writer):
         self._table.writerow([*facts, *(f"{name}_{axis}" for name in names for axis in "xy")])
 
     def write(self, record: Record) -> None:
-        name = _as_text(record.get("image") or record["video"])
+        name = record.get("image") or record["video"]
+        if "from" in self._placed(record):
+            name = relative_name(Path(name), self.folder)
+        name = _as_text(name)
         for number, face in enumerate(record.get("faces", ())):
             which = [record.get("frame", 0)] * self.tracking + [face.get("id", number)]
             facts = [

@@ -41,7 +41,12 @@ class Video:
             # Absolute, so that OpenCV cannot take it for an address or a pipeline.
             source = Path(source).expanduser().absolute()
             if not source.is_file():
-                raise FileNotFoundError(f"{self.name}: no such file")
+                cause = (
+                    "is a folder; pass its pictures as a list"
+                    if source.is_dir()
+                    else "no such file"
+                )
+                raise FileNotFoundError(f"{self.name}: {cause}")
         self._capture = cv2.VideoCapture(source if isinstance(source, int) else os.fsencode(source))  # type: ignore[arg-type]
         if not self._capture.isOpened():
             cause = (

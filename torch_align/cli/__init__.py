@@ -109,6 +109,13 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PIXELS",
         help="the smallest face to find (default: %(default)s)",
     )
+    add(
+        "--min-score",
+        type=float,
+        default=0.0,
+        metavar="SCORE",
+        help="leave out faces that score less",
+    )
     add("--max-faces", type=int, metavar="N", help="keep the N best faces of each picture")
 
     commands.add_parser("fit", help="train a model from a config")

@@ -33,19 +33,23 @@ from torch_align.threads import map_ahead
 from torch_align.video import VIDEO_SUFFIXES, Video, VideoWriter
 
 _SUFFIXES = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".xml": "xml"}
+# People correct labels in these, so a file that is replaced is kept beside the new one.
+_CORRECTED = ("csv", "jsonl", "coco")
 # Each thread holds a decoded picture and the detector's maps of it.
 _MOST_THREADS = 16
 
 
 def run(options: argparse.Namespace) -> int:
     check_limits(options.min_face, options.max_faces)
+    if not 0 <= options.min_score <= 1:
+        raise ValueError(f"--min-score is from 0 to 1, not {options.min_score}")
     kind, inputs = _format(options), find_inputs(options.inputs)
     _check_places(options, kind, inputs)
     job = _Job(options, load_aligner(options), inputs, kind)
     path = options.output / PTS_INDEX if kind == "pts" else options.output
     failed = done = 0
     with ExitStack() as stack:
-        output = path and stack.enter_context(PartialFile(path))
+        output = path and stack.enter_context(PartialFile(path, backup=kind in _CORRECTED))
         file: Any = stack.enter_context(output.open_text()) if output else sys.stdout
         writer = WRITERS[kind](
             file, job.aligner.scheme, path.parent if path else Path(), bool(inputs.videos)
@@ -86,8 +90,10 @@ def _format(options: argparse.Namespace) -> str:
 
 def _check_places(options: argparse.Namespace, kind: str, inputs: Inputs) -> None:
     """Refuse, before any work, what would replace an input or labels."""
-    if inputs.videos and (kind in ("coco", "pts", "xml") or options.box):
-        raise ValueError("a video takes no --box, and its results go in JSON, JSON Lines or CSV")
+    if inputs.videos and options.box:
+        raise ValueError("a video takes no --box")
+    if inputs.videos and kind in ("coco", "pts", "xml"):
+        raise ValueError("a video's results go in JSON, JSON Lines or CSV")
     for option, folder in (("--draw", options.draw), ("--crops", options.crops)):
         if folder and (
             folder.is_file() or folder.suffix.lower() in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
@@ -97,7 +103,8 @@ def _check_places(options: argparse.Namespace, kind: str, inputs: Inputs) -> Non
     if kind == "pts":
         labels = [options.output / PTS_INDEX, *options.output.rglob("*.[pP][tT][sS]")]
     if existing := [path for path in labels if path.exists()]:
-        raise FileExistsError(f"{existing[0]}: may hold corrected labels; remove it first")
+        advice = "name a folder without .pts files" if kind == "pts" else "remove it first"
+        raise FileExistsError(f"{existing[-1]}: may hold corrected labels; {advice}")
     outputs = [options.output] if options.output else []
     for suffix in (OVERLAY_SUFFIX, VIDEO_OVERLAY_SUFFIX) if options.draw else ():
         outputs += [options.draw / f"{name}{suffix}" for name in inputs.names.values()]
@@ -170,7 +177,7 @@ class _Job:
             if self.kind in ("csv", "pts") and re.search("[\\n\\r\\ud800-\\udfff]", str(path)):
                 raise ValueError("its name is not one line of UTF-8, as a CSV file needs; use JSON")
             picture, name = Picture(path), self.inputs.names[path]
-            faces = self.aligner.predict(picture, self.options.box, **self.limits)
+            faces = self._trusted(self.aligner.predict(picture, self.options.box, **self.limits))
             if self.options.draw:
                 _save(
                     self.options.draw / f"{name}{OVERLAY_SUFFIX}",
@@ -196,12 +203,15 @@ class _Job:
                 stack.enter_context(suppress(KeyboardInterrupt))
             frames = tqdm(video, total=video.length, unit="frame", leave=False, disable=None)
             for number, picture in enumerate(frames):
-                faces = tracker(picture)
+                faces = self._trusted(tracker(picture))
                 if overlay:
                     overlay.write(draw(picture, faces))
                     file.is_worth_keeping = True
                 where = {"video": str(source), "frame": number}
                 yield {**where, **self._described(picture, faces, f"{name}.{number:06}")}
+
+    def _trusted(self, faces: Faces) -> Faces:
+        return faces[faces.scores >= self.options.min_score] if self.options.min_score else faces
 
     def _described(self, picture: Picture, faces: Faces, name: str) -> Record:
         records = face_records(faces)

@@ -1,6 +1,7 @@
 """Readers for the label files that `torch-align predict` writes: JSON, JSON Lines, CSV and COCO."""
 
 import json
+import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -58,16 +59,17 @@ def _by_layout(faces: list[_Face], names: list[str], title: str) -> Scheme:
 
 
 def _pictures_folder(path: Path, faces: list[_Face]) -> Path:
-    """The folder that the names start from. `predict` writes them as it was given them."""
+    """The folder that the names start from: the file's own, unless the pictures are not there."""
     folder = path.absolute().parent
-    places = (folder, Path.cwd(), folder / "images", *folder.parents)
     for face in faces[:20]:
-        found = {
-            (p / face.picture).resolve(): p for p in places[::-1] if (p / face.picture).is_file()
-        }
+        if (folder / face.picture).is_file():
+            return folder
+        places = (folder / "images", Path.cwd(), *folder.parents)
+        found = {(p / face.picture).resolve(): p for p in places if (p / face.picture).is_file()}
         if len(found) > 1:
             one, other, *_ = found
-            raise LabelError(f"{face.where}: {face.picture} may be {one} or {other}; move one away")
+            cause = f"{face.picture} may be {one} or {other}; put this file where the names start"
+            raise LabelError(f"{face.where}: {cause}")
         if found:
             return next(iter(found.values()))
     return folder
@@ -86,6 +88,9 @@ def _read_table(path: Path) -> tuple[list[str], list[_Face]]:
         raise LabelError(
             f"{path}: a header must name, once each, image and every point's NAME_x and NAME_y"
         )
+    axes = [field[:-2] for field in header if field.endswith(("_x", "_y"))]
+    if lone := [name for name in axes if name not in names]:
+        raise LabelError(f"{path}: has only one of the columns {lone[0]}_x and {lone[0]}_y")
     columns = [header.index(f"{name}_{axis}") for name in names for axis in "xy"]
     boxes = [keys.index(name) for name in BOX_COLUMNS] if set(BOX_COLUMNS) <= set(keys) else []
     faces = []
@@ -144,7 +149,8 @@ def _own_faces(records: list[Any], where: str) -> Iterator[_Face]:
         place = f"{where}, record {number}" if len(records) > 1 else where
         for face in () if "error" in record else record["faces"]:
             points = _pairs([(None, None) if point is None else point for point in face["points"]])
-            yield _Face(picture_name(record["image"]), points, _box(face.get("box")), place)
+            name = picture_name(posixpath.join(record.get("from", ""), record["image"]))
+            yield _Face(name, points, _box(face.get("box")), place)
 
 
 def _coco_names(content: dict[str, Any]) -> list[str]:
