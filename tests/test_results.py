@@ -66,7 +66,7 @@ def test_a_csv_that_a_spreadsheet_has_saved_reads_the_same(photos):
     rows = [
         [row[0].replace("/", "\\"), *(cell.replace(".", ",") for cell in row[1:])] for row in rows
     ]
-    text = "\ufeff" + "\r\n\r\n".join(";".join(row) for row in (header, *rows))
+    text = "\ufeff" + "\r\n\r\n".join(";".join(row) for row in (map(str.upper, header), *rows))
     (photos.parent / "b.csv").write_text(text, "utf-8", newline="")
     for one, other in zip(labelled("a.csv"), labelled("b.csv"), strict=True):
         assert (one.points == other.points).all()
@@ -88,6 +88,14 @@ def test_a_namesake_elsewhere_is_not_taken_for_the_picture(photos, name, monkeyp
     main(["predict", "a.png", "--output", f"../{name}"])
     monkeypatch.chdir(photos.parent)
     assert labelled(name)[0].path.samefile(photos / "a.png")
+
+
+def test_an_accent_may_be_spelt_either_way(photos):
+    (photos / "a.png").rename("\u00e9.png")
+    main(["predict", "\u00e9.png", "--output", "a.csv"])
+    path = photos.parent / "a.csv"
+    path.write_text(path.read_text("utf-8").replace("\u00e9", "e\u0301"), "utf-8")
+    assert len(labelled(path)) == 2
 
 
 def test_min_score_leaves_out_doubtful_faces(photo_path, capsys):

@@ -234,7 +234,8 @@ class Aligner(nn.Module):
         if fits.logits is None or not is_checked:  # Another detector's ranking is its user's.
             return faces
         logits = fits.logits[:, FACE].cpu()
-        sway = (_JUDGE_WEIGHT * (logits - _EVEN_LOGIT)).clamp_max(_DOUBT)
+        # Only a good fit saves a face that the detector would have refused.
+        sway = (_JUDGE_WEIGHT * (logits - _EVEN_LOGIT)).minimum(_DOUBT * (faces.scores.cpu() > 0.5))
         is_face = (found.scores.logit() + sway > bar) & (logits > _NO_FACE)
         order = faces.scores.argsort(descending=True, stable=True).cpu()
         return faces[order[is_face[order]][:max_faces]]

@@ -49,7 +49,7 @@ def draw(image: ImageLike, points: Faces | Tensor | Array, scheme: Scheme | None
             if seen[a] and seen[b]
         ]
         cv2.polylines(canvas, lines, False, _GREEN, max(round(width), 1), cv2.LINE_AA, _BITS)
-        _dots(canvas, face[seen], 1.3 * width, _WHITE if lines else _GREEN)
+        _dots(canvas, face[seen], (1.3 if lines else 3) * width, _WHITE if lines else _GREEN)
         if ids is not None:
             corner = (face[seen].min(0) - (0, 8 * width)).astype(int).tolist()
             cv2.putText(

@@ -1,6 +1,7 @@
 """A folder of labelled faces, split and given boxes."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -108,7 +109,7 @@ class FaceSet:
     def split(self, split: Split) -> list[LabelledFace]:
         """The faces of one part, with their boxes."""
         if split not in self._splits:
-            faces = [face for face in self._contents[1] if face.split == split]
+            faces = [_as_on_disk(face) for face in self._contents[1] if face.split == split]
             if missing := [face for face in faces if not face.path.is_file()]:
                 share = f"{len(missing)} of the {len(faces)} {split} pictures are missing"
                 raise missing[0].error(f"is labelled, but there is no such picture; {share}")
@@ -140,3 +141,11 @@ class FaceSet:
         if not path.is_file() and not (path := Path(self.boxes)).is_file():
             raise LabelError(f"boxes is 'points', 'detector' or a CSV file, but {path} is none")
         return boxes_from_file(faces, self.root, path)
+
+
+def _as_on_disk(face: LabelledFace) -> LabelledFace:
+    """macOS spells an accented name in other code points than the systems that it is copied to."""
+    if face.name.isascii() or face.path.is_file():
+        return face
+    names = (unicodedata.normalize(form, face.name) for form in ("NFC", "NFD"))  # type: ignore[arg-type]
+    return next((replace(face, name=name) for name in names if (face.root / name).is_file()), face)

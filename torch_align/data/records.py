@@ -40,8 +40,10 @@ def read_records(path: Path, scheme: Scheme | None) -> tuple[Scheme, list[Labell
             raise LabelError(f"{face.where}: the box is empty or NaN")
     if scheme is not None and len(scheme) != count:
         raise LabelError(f"{path}: has {count} points a face, not the {len(scheme)} asked for")
-    named = [s for s in ([scheme] if scheme else SCHEMES.values()) if set(s.names) == set(names)]
-    order = [names.index(name) for name in named[0].names] if named else slice(None)
+    keys, choices = [name.lower() for name in names], [scheme] if scheme else SCHEMES.values()
+    named = [s for s in choices if sorted(map(str.lower, s.names)) == sorted(keys)]
+    places = {key: index for index, key in enumerate(keys)}
+    order = [places[name.lower()] for name in named[0].names] if named else slice(None)
     scheme = scheme or (named[0] if named else _by_layout(faces, names, path.stem))
     root, boxed = _pictures_folder(path, faces), all(face.box is not None for face in faces)
     return scheme, [
@@ -79,19 +81,14 @@ def _read_table(path: Path) -> tuple[list[str], list[_Face]]:
     rows = read_csv(path, ["image"])
     header = rows[0].fields if rows else []
     keys = [field.lower() for field in header]
-    names = [field[:-2] for field in header if field.endswith("_x") and f"{field[:-2]}_y" in header]
-    if (
-        not names
-        or "image" not in keys
-        or len(set(header) - {""}) != len(header) - header.count("")
-    ):
-        raise LabelError(
-            f"{path}: a header must name, once each, image and every point's NAME_x and NAME_y"
-        )
-    axes = [field[:-2] for field in header if field.endswith(("_x", "_y"))]
-    if lone := [name for name in axes if name not in names]:
+    names = [field[:-2] for field in header if field.lower().endswith("_x")]
+    if not names or "image" not in keys or len(set(keys) - {""}) != len(keys) - keys.count(""):
+        wanted = "image and every point's NAME_x and NAME_y"
+        raise LabelError(f"{path}: a header must name, once each, {wanted}")
+    xs, ys = ({key[:-2] for key in keys if key.endswith(axis)} for axis in ("_x", "_y"))
+    if lone := sorted(xs ^ ys):
         raise LabelError(f"{path}: has only one of the columns {lone[0]}_x and {lone[0]}_y")
-    columns = [header.index(f"{name}_{axis}") for name in names for axis in "xy"]
+    columns = [keys.index(f"{name.lower()}_{axis}") for name in names for axis in "xy"]
     boxes = [keys.index(name) for name in BOX_COLUMNS] if set(BOX_COLUMNS) <= set(keys) else []
     faces = []
     for row in rows[1:]:
