@@ -98,6 +98,18 @@ def test_an_accent_may_be_spelt_either_way(photos):
     assert len(labelled(path)) == 2
 
 
+def test_a_large_folder_comes_in_order(photos, capsys):
+    for index in range(20):
+        shutil.copy(
+            photos / ("a.png" if index % 3 else "blank.png"), photos / "b" / f"{index:02}.png"
+        )
+    (photos / "b" / "07.png").write_text("damaged")
+    assert main(["predict", "=in/b", "--format", "jsonl"]) == 1
+    records = map(json.loads, capsys.readouterr().out.splitlines())
+    counts = [len(record["faces"]) if "faces" in record else None for record in records]
+    assert counts == [None if i == 7 else 2 * bool(i % 3) for i in range(20)] + [1]
+
+
 def test_min_score_leaves_out_doubtful_faces(photo_path, capsys):
     main(["predict", photo_path, "--box", "200", "450", "330", "590", "--min-score", "0.5"])
     assert json.loads(capsys.readouterr().out)[0]["faces"] == []

@@ -25,6 +25,8 @@ _MEMORY = 30
 # Faces whose centres are within this share of the larger one's size are the same.
 _SAME_FACE, _SAME_PLACE = 0.3, 1.0
 _SMALLEST_FACE = 6.0
+# In larger frames, every other routine search is for faces twice the size, at a quarter of the cost.
+_LARGE_FRAME = 500_000
 
 
 @dataclass(eq=False)
@@ -60,7 +62,7 @@ class Tracker:
         self._live: list[_Track] = []
         self._lost: list[_Track] = []
         self._frame = self._due = self._pause = 0
-        self._ids = itertools.count()
+        self._ids, self._skims = itertools.count(), False
         self._mean: Array | None = None
         if isinstance(cascade := aligner.landmarker, Cascade) and not cascade.of_trees:
             self._mean = _complex(cascade.mean_shape)
@@ -78,7 +80,10 @@ class Tracker:
             self._lost += [track for track in before if track not in self._live]
             self._due = self._pause = 0
         if not self._live or (self._frame >= self._due and len(self._live) < self.room):
-            faces, new = self._detect(picture)
+            is_routine = bool(self._live) and not self._lost
+            is_large = picture.width * picture.height > _LARGE_FRAME
+            self._skims = is_routine and is_large and not self._skims
+            faces, new = self._detect(picture, self.min_face * (1 + self._skims))
             if self._follows:
                 # Fitted as later frames will be, or the points would jump after the first.
                 faces = self._follow(picture, new, -np.inf)
@@ -133,9 +138,9 @@ class Tracker:
     def _is_followed(self, shape: Array, size: float) -> bool:
         return any(track.distance(shape, size) < _SAME_FACE for track in self._live)
 
-    def _detect(self, picture: Picture) -> tuple[Faces, list[_Track]]:
+    def _detect(self, picture: Picture, min_face: float) -> tuple[Faces, list[_Track]]:
         """The faces that are new, or back again."""
-        faces = self.aligner.find(picture, self.min_face)
+        faces = self.aligner.find(picture, min_face)
         shapes, sizes = _complex(faces.points), box_size(faces.boxes).tolist()
         kept = [i for i in range(len(faces)) if not self._is_followed(shapes[i], sizes[i])]
         kept = kept[: int(min(self.room - len(self._live), len(kept)))]
