@@ -25,7 +25,8 @@ _MEMORY = 30
 # Faces whose centres are within this share of the larger one's size are the same.
 _SAME_FACE, _SAME_PLACE = 0.3, 1.0
 _SMALLEST_FACE = 6.0
-# In larger frames, every other routine search is for faces twice the size, at a quarter of the cost.
+# In larger frames, every other routine search is for faces twice the size, at a quarter of the
+# cost.
 _LARGE_FRAME = 500_000
 
 
