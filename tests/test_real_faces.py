@@ -135,7 +135,7 @@ def test_the_score_tells_failures(real_data, name):
     good = face_errors(aligner, faces, IBUG68, "inter-ocular") <= 8
     scores = torch.cat([aligner.predict(face.path, face.box).scores for face in faces])
     assert area_under_roc(scores, good) >= 0.9
-    assert scores.mean() == pytest.approx(good.float().mean(), abs=0.03)
+    assert abs(scores.mean() - good.float().mean()) <= 0.03
 
 
 @pytest.mark.parametrize("clip", ["expressions", "head_turn"])
