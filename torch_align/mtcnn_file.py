@@ -23,9 +23,7 @@ def read_published_mtcnn(folder: Path) -> MTCNN:
             raise FileNotFoundError(f"{path}: no such file")
         try:
             model.get_submodule(name).load_state_dict(torch.load(path, "cpu", weights_only=True))
-        except (
-            Exception
-        ):  # Unpickling raises all kinds, and PyTorch's message advises running code.
+        except Exception:  # Unpickling raises all kinds, and its message advises running code.
             cause = "it is damaged, or holds something other than that net's tensors"
             raise ModelFileError(f"{path}: cannot be opened as MTCNN's {name}: {cause}") from None
     return model.eval()

@@ -65,6 +65,7 @@ class Writer:
 
     def __init__(self, file: TextIO, scheme: Scheme, folder: Path, tracking: bool) -> None:
         self.file, self.scheme, self.folder, self.tracking = file, scheme, folder, tracking
+        self._from = Path(os.path.relpath(Path.cwd(), folder.resolve())).as_posix()
         self.start()
 
     def start(self) -> None:
@@ -75,10 +76,9 @@ class Writer:
 
     def _placed(self, record: Record) -> Record:
         """With the folder that its picture's name starts from, where that is not the file's own."""
-        start = os.path.relpath(Path.cwd(), self.folder.resolve())
-        if start == "." or "image" not in record or Path(record["image"]).is_absolute():
+        if self._from == "." or "image" not in record or Path(record["image"]).is_absolute():
             return record
-        return {**record, "from": Path(start).as_posix()}
+        return {**record, "from": self._from}
 
     def finish(self) -> None:
         """After the last, even if the run was cut short."""

@@ -135,8 +135,12 @@ class FitCLI(LightningCLI):
 
 
 def _start_from(path: str, module: Any) -> ModelCard:
-    name = {DetectorFit: "detector", JudgeFit: "judge"}.get(type(module), "landmarker")
-    part = module.detector if name == "detector" else module.parts()[name]
+    part: Any
+    if isinstance(module, DetectorFit):
+        name, part = "detector", module.detector
+    else:
+        name = "judge" if isinstance(module, JudgeFit) else "landmarker"
+        part = module.parts()[name]
     parts, card = read_model(path)
     try:
         part.load_state_dict(parts[name].state_dict())

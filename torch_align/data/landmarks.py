@@ -236,12 +236,13 @@ class LandmarkDataModule(LightningDataModule):
         """The validation faces, each augmented `copies` times."""
         return self._plain_loader("validation", self.augmentation, copies)
 
-    def _plain_loader(self, split: Split, *varied: Any) -> DataLoader[Any]:
-        faces, settings = (
-            self._part(self.faces, split),
-            {"mean_grey": self.mean_grey, "view": self.view},
+    def _plain_loader(
+        self, split: Split, augmentation: Augmentation | None = None, copies: int = 1
+    ) -> DataLoader[Any]:
+        faces = self._part(self.faces, split)
+        dataset = LandmarkDataset(
+            faces, self.scheme, augmentation, copies, mean_grey=self.mean_grey, view=self.view
         )
-        dataset = LandmarkDataset(faces, self.scheme, *varied, **settings)  # type: ignore[arg-type]
         # Every process scores every face: shares would be padded with repeats.
         sampler: Any = DistributedSampler(dataset, num_replicas=1, rank=0, shuffle=False)
         size, workers = min(self.batch_size, 64), self.num_workers

@@ -55,9 +55,9 @@ class VotingResNet(nn.Module):
         """Take the sizes of a stage's features."""
         if not isinstance(features, Crop):
             raise TypeError(f"a VotingResNet reads a Crop, not {type(features).__name__}")
-        if features.samples % 16:
+        if features.samples % 16 or features.samples < 32:
             raise ValueError(
-                f"a VotingResNet needs a multiple of 16 samples, not {features.samples}"
+                f"a VotingResNet needs a multiple of 16 samples from 32, not {features.samples}"
             )
         self.samples, self.step = features.samples, features.step
         self.votes = nn.Conv2d(self.width, 3 * features.landmarks, 1)
