@@ -4,13 +4,7 @@ BIN := $(VENV)/bin
 # "compat" keeps a checkout named torch_align from shadowing the package in its parent folder.
 EDITABLE := --config-settings editable_mode=compat --editable
 
-FIT := $(BIN)/torch-align fit
-MODELS := face68 face68_accurate face68_linear face68_multiview face5 detector mtcnn cfan dcnn
-# Each view of face68_multiview: hog, ferns or trees.
-REGRESSOR ?= hog
-
-.PHONY: demo test lint $(MODELS)
-.SECONDARY:
+.PHONY: demo test lint
 
 demo: $(VENV)/.installed
 	$(BIN)/torch-align predict --draw demo --output demo/landmarks.json \
@@ -34,71 +28,4 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet $(EDITABLE) ".[dev]"
 	touch $@
 
-# `make NAME` retrains a shipped model from the data sets under data/, into runs/NAME.safetensors.
-$(MODELS): %: runs/%.safetensors
-
-runs/%.safetensors: configs/%.yaml | $(VENV)/.installed-training
-	$(FIT) --config $< --output $@ --test true
-
-runs/cascade.safetensors: configs/face68.yaml runs/mtfl68
-	$(FIT) --config $< --output $@
-
-runs/five_stages.safetensors: runs/cascade.safetensors
-	$(BIN)/python scripts/assemble_models.py $< data/300w --out $@
-
-runs/face68_unjudged.safetensors: configs/again/face68.yaml runs/five_stages.safetensors
-	$(FIT) --config configs/face68.yaml --config $< --output $@ --test true
-
-runs/face68.safetensors: configs/judge.yaml runs/face68_unjudged.safetensors
-	$(FIT) --config $< --output $@
-
-# The other models take face68's judge, calibrated on faces that they did not train on.
-CALIBRATE = $(FIT) --config configs/judge.yaml --config configs/again/judge.yaml --model.model $< --output $@
-
-runs/face68_accurate.safetensors: runs/face68_accurate_unjudged.safetensors runs/face68.safetensors
-	$(CALIBRATE)
-
-runs/face68_linear.safetensors: runs/face68_linear_unjudged.safetensors runs/face68.safetensors
-	$(CALIBRATE) --data.root data/aflw --data.exclude '[]'
-
-runs/face68_multiview.safetensors: runs/multiview_$(REGRESSOR).safetensors runs/face68.safetensors
-	$(CALIBRATE)
-
-runs/face68_linear_unjudged.safetensors: configs/face68_linear.yaml | $(VENV)/.installed
-	$(FIT) --config $< --output $@ --test true
-
-runs/face68_accurate_unjudged.safetensors: runs/cascade.safetensors runs/teacher_again.safetensors
-	$(BIN)/python scripts/assemble_models.py $< data/300w --teacher $(word 2,$^) --out $@
-
-runs/multiview_%.safetensors: configs/views/%.yaml runs/mtfl68
-	for yaw in 0 45 90; do \
-		$(FIT) --config $< --config configs/views/$$yaw.yaml --output runs/view_$$yaw.safetensors || exit; \
-	done
-	$(FIT) --config configs/face68_multiview.yaml --model.starts $(if $(filter hog,$*),1,5) --output $@ --test true
-
-runs/teacher.safetensors: configs/face68_teacher.yaml | $(VENV)/.installed-training
-	$(BIN)/hf download timm/resnet18.tv_in1k model.safetensors --local-dir runs/resnet18
-	$(FIT) --config $< --output $@
-
-runs/mtfl68: runs/teacher.safetensors
-	rm -rf $@ $@.part
-	$(BIN)/python scripts/label_faces.py $< data/mtfl --out $@.part
-	mv $@.part $@
-
-runs/teacher_again.safetensors: configs/again/face68_teacher.yaml runs/mtfl68
-	$(FIT) --config configs/face68_teacher.yaml --config $< --output $@
-
-runs/other_faces/mtfl.csv: | $(VENV)/.installed-training
-	$(BIN)/python scripts/find_other_faces.py data/300w data/aflw data/cfp data/mtfl --out $(@D)
-
-runs/detector_first.safetensors: configs/detector.yaml runs/other_faces/mtfl.csv
-	$(FIT) --config $< --output $@
-
-runs/detector.safetensors: configs/again/detector.yaml runs/detector_first.safetensors
-	$(FIT) --config configs/detector.yaml --config $< --output $@ --test true
-
-# facenet-pytorch's own pins are stale.
-$(VENV)/.installed-training: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet huggingface_hub requests
-	$(BIN)/python -m pip install --quiet --no-deps facenet-pytorch
-	touch $@
+include configs/recipes.mk

@@ -9,13 +9,14 @@ import torch
 from common import dlib_boxes, dlib_points, print_header, print_row, set_up
 
 from torch_align import IBUG68
-from torch_align.augmentation import Example, resize_and_roll
 from torch_align.data import FaceSet
 from torch_align.data.boxes import best_match
-from torch_align.data.labels import LabelledFace
-from torch_align.geometry import extent
-from torch_align.images import Picture
-from torch_align.metrics import normalised_errors, summarise
+from torch_align.evaluation.metrics import summarise
+from torch_align.formats.labels.labels import LabelledFace
+from torch_align.geometry.boxes import extent
+from torch_align.geometry.errors import normalised_errors
+from torch_align.images.augmentation import Example, resize_and_roll
+from torch_align.images.picture import Picture
 
 # The upper and the lower points of each opening.
 EYES, MOUTH = ([37, 38, 43, 44], [41, 40, 47, 46]), ([61, 62, 63], [67, 66, 65])

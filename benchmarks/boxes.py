@@ -9,12 +9,11 @@ from common import dlib_boxes, dlib_points, print_header, print_row, set_up
 from facenet_pytorch import MTCNN
 
 from torch_align import IBUG68
-from torch_align.boxes import box_array
 from torch_align.data import FaceSet
 from torch_align.data.boxes import best_match
-from torch_align.geometry import extent
-from torch_align.images import Picture
-from torch_align.metrics import normalised_errors
+from torch_align.geometry.boxes import box_array, extent
+from torch_align.geometry.errors import normalised_errors
+from torch_align.images.picture import Picture
 
 MOST_SHIFT, MOST_RESIZE = 0.1, 0.2
 

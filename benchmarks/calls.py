@@ -15,7 +15,7 @@ from speed import median_times, set_threads
 
 import torch_align
 from torch_align.data import FaceSet, Source
-from torch_align.images import Picture
+from torch_align.images.picture import Picture
 
 # The same job as `torch-align predict FOLDER`, in as many processes as there are cores.
 DLIB_JOB = """

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from torch_align.augmentation import Example, resize_and_roll
-from torch_align.geometry import box_size
+from torch_align.geometry.boxes import box_size
+from torch_align.images.augmentation import Example, resize_and_roll
 
 
 def blur(face: Example, percent: float, _: np.random.Generator) -> Example:

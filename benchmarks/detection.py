@@ -7,8 +7,8 @@ from common import dlib_boxes, print_header, print_row, set_up
 
 import torch_align
 from torch_align.data import Source
-from torch_align.detection_metrics import DetectionTally
-from torch_align.images import Picture
+from torch_align.evaluation.detection import DetectionTally
+from torch_align.images.picture import Picture
 
 
 def main() -> None:

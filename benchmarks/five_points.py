@@ -5,7 +5,7 @@ from speed import median_times, set_threads
 
 import torch_align
 from torch_align.data import FaceSet
-from torch_align.images import Picture
+from torch_align.images.picture import Picture
 
 TIMED_FACES = 1000
 

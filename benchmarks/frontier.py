@@ -28,9 +28,10 @@ import torch_align
 from torch_align import FIVE, IBUG68
 from torch_align.data import FaceSet
 from torch_align.data.boxes import best_match
-from torch_align.evaluation import face_errors
-from torch_align.images import Picture
-from torch_align.metrics import normalised_errors, summarise
+from torch_align.evaluation.evaluate import face_errors
+from torch_align.evaluation.metrics import summarise
+from torch_align.geometry.errors import normalised_errors
+from torch_align.images.picture import Picture
 
 TIMED = 300
 

@@ -16,10 +16,10 @@ import torch_align
 from torch_align import FIVE, IBUG68
 from torch_align.data import FaceSet
 from torch_align.data.boxes import best_match
-from torch_align.data.labels import LabelledFace
-from torch_align.drawing import draw_tile
-from torch_align.evaluation import face_errors
-from torch_align.metrics import summarise
+from torch_align.evaluation.evaluate import face_errors
+from torch_align.evaluation.metrics import summarise
+from torch_align.formats.labels.labels import LabelledFace
+from torch_align.images.drawing import draw_tile
 
 TESTS = {"HELEN": "helen/testset", "AFW": "afw", "LFPW": "lfpw/testset"}
 NORMALISERS = ("inter-ocular", "inter-pupil")

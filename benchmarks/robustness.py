@@ -25,12 +25,12 @@ from matplotlib.figure import Figure
 
 import torch_align
 from torch_align import IBUG68
-from torch_align.augmentation import Example
 from torch_align.data import FaceSet
 from torch_align.data.boxes import best_match
-from torch_align.head import HEAD68
-from torch_align.images import Picture
-from torch_align.metrics import DEFAULT_FAILURE, normalised_errors
+from torch_align.geometry.errors import DEFAULT_FAILURE, normalised_errors
+from torch_align.geometry.head import HEAD68
+from torch_align.images.augmentation import Example
+from torch_align.images.picture import Picture
 
 CAP, RESAMPLES = 15.0, 2000
 MODES = ("from the box", "from the photo alone")

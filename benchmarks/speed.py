@@ -10,7 +10,7 @@ import torch
 from common import print_header, print_row, rectangle, set_up
 
 from torch_align.data import FaceSet, Source
-from torch_align.images import Picture
+from torch_align.images.picture import Picture
 
 
 def median_times(cases: Sequence[Any], *calls: Callable[..., object]) -> list[float]:

@@ -18,13 +18,13 @@ from training import fit
 
 import torch_align
 from torch_align import IBUG68
-from torch_align.augmentation import Example
 from torch_align.data import FaceSet
 from torch_align.data.boxes import best_match
-from torch_align.data.labels import LabelledFace
-from torch_align.images import Picture
-from torch_align.imglab import imglab_text
-from torch_align.metrics import normalised_errors
+from torch_align.formats.labels.imglab import imglab_text
+from torch_align.formats.labels.labels import LabelledFace
+from torch_align.geometry.errors import normalised_errors
+from torch_align.images.augmentation import Example
+from torch_align.images.picture import Picture
 
 THREADS = 2
 REPEATS = [f"lfpw/trainset/image_{number}.jpg" for number in ("0215", "0828", "0862")]

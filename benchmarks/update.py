@@ -9,11 +9,11 @@ from common import parser, print_header, print_row
 from kinds import KINDS, masks
 
 import torch_align
-from torch_align.augmentation import Example
 from torch_align.data import FaceSet
-from torch_align.data.labels import LabelledFace
-from torch_align.images import Picture
-from torch_align.metrics import normalised_errors
+from torch_align.formats.labels.labels import LabelledFace
+from torch_align.geometry.errors import normalised_errors
+from torch_align.images.augmentation import Example
+from torch_align.images.picture import Picture
 
 NEW_FACES, UPDATES = 100, 20
 

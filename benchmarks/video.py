@@ -9,7 +9,7 @@ from common import mediapipe_ms, parser, print_header, print_row
 from speed import set_threads
 
 import torch_align
-from torch_align.video import Video
+from torch_align.images.video import Video
 
 ROUNDS = 5
 

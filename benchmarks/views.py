@@ -13,10 +13,11 @@ from common import parser, print_header, print_row
 import torch_align
 from torch_align import IBUG68, Aligner
 from torch_align.data import FaceSet
-from torch_align.data.labels import LabelledFace
-from torch_align.data.tables import read_columns
-from torch_align.faces import Faces
-from torch_align.metrics import area_under_roc, normalised_errors
+from torch_align.evaluation.metrics import area_under_roc
+from torch_align.formats.labels.labels import LabelledFace
+from torch_align.formats.labels.tables import read_columns
+from torch_align.geometry.errors import normalised_errors
+from torch_align.geometry.faces import Faces
 
 RANGES = ((0, 30), (30, 60), (60, 180))
 JUDGED = ("face68", "face68_multiview", "face68_accurate", "face68_linear")

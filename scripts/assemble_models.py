@@ -11,7 +11,7 @@ is chosen on the validation faces.
 import argparse
 
 import torch_align
-from torch_align.model_file import check_destination
+from torch_align.formats.model_file import check_destination
 
 SPARE_STAGE = 4
 TRUSTS = (0.3, 0.4, 0.5, 0.6, 0.7)

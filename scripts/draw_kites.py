@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from torch_align.files import write_atomically
-from torch_align.imglab import imglab_text
+from torch_align.formats.labels.imglab import imglab_text
 
 # The nose, the right wing, the tail and the left wing.
 CORNERS = np.array([[0, -32], [26, -10], [0, 36], [-26, -10]])

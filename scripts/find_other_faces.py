@@ -14,9 +14,9 @@ from pathlib import Path
 from facenet_pytorch import MTCNN
 from tqdm import tqdm
 
-from torch_align.data.layouts import read_faces
 from torch_align.files import write_atomically
-from torch_align.images import Picture
+from torch_align.formats.labels.layouts import read_faces
+from torch_align.images.picture import Picture
 
 
 def main() -> None:

@@ -16,10 +16,10 @@ from tqdm import tqdm
 
 import torch_align
 from torch_align.data import FaceSet
-from torch_align.data.labels import LabelledFace
 from torch_align.files import write_atomically
-from torch_align.geometry import box_size
-from torch_align.results import pts_text
+from torch_align.formats.labels.labels import LabelledFace
+from torch_align.formats.labels.results import pts_text
+from torch_align.geometry.boxes import box_size
 
 # The largest mean and single distances from the true points, in box sizes.
 MOST_MEAN, MOST_SINGLE = 0.04, 0.085

@@ -14,8 +14,9 @@ import torch
 
 from torch_align import IBUG68
 from torch_align.data import FaceSet
-from torch_align.data.tables import read_columns
-from torch_align.geometry import Similarity, box_size
+from torch_align.formats.labels.tables import read_columns
+from torch_align.geometry.boxes import box_size
+from torch_align.geometry.similarity import Similarity
 
 # In hundredths of the box: rounds off the distance at zero.
 SOFTNESS = 0.5

@@ -6,7 +6,7 @@ from PIL import Image
 
 import torch_align
 from tests.helpers import REAL_DATA, pts_text, write_cartoons
-from torch_align.augmentation import Example, resize_and_roll
+from torch_align.images.augmentation import Example, resize_and_roll
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 

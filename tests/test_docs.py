@@ -9,9 +9,9 @@ import pytest
 import torch_align
 from tests.helpers import REPOSITORY
 from torch_align.cli import main
-from torch_align.video import VideoWriter
+from torch_align.images.video import VideoWriter
 
-PAGES = ("predict", "video", "crops", "training", "update", "trees")
+PAGES = ("predict", "command-line", "video", "crops", "training", "update", "trees", "loss")
 # Commands that need nothing but a photo and a clip.
 QUICK_COMMAND = (
     r"^torch-align ((?:predict (?:photo|clip)|export (?:face68|detector))(?!.*--model).*)"
@@ -43,7 +43,8 @@ def run_page(photo, photo_path, cartoons, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])
 def test_the_examples_run(page, run_page):
-    aligner = run_page(page).get("aligner") or torch_align.load("mine.safetensors")
+    names, trained = run_page(page), Path("mine.safetensors")
+    aligner = names.get("aligner") or torch_align.load(trained if trained.exists() else "face68")
     assert len(aligner.predict("photo.jpg")) == 1
 
 

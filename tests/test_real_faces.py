@@ -8,14 +8,15 @@ import torch
 
 import torch_align
 from torch_align import IBUG68, Source
-from torch_align.augmentation import Example, resize_and_roll
 from torch_align.data import FaceSet
-from torch_align.data.tables import read_columns
-from torch_align.detection_metrics import DetectionTally
-from torch_align.evaluation import face_errors
-from torch_align.images import Picture
-from torch_align.metrics import area_under_roc, normalised_errors
-from torch_align.model_file import WEIGHTS, read_model
+from torch_align.evaluation.detection import DetectionTally
+from torch_align.evaluation.evaluate import face_errors
+from torch_align.evaluation.metrics import area_under_roc
+from torch_align.formats.labels.tables import read_columns
+from torch_align.formats.model_file import WEIGHTS, read_model
+from torch_align.geometry.errors import normalised_errors
+from torch_align.images.augmentation import Example, resize_and_roll
+from torch_align.images.picture import Picture
 
 
 def missed(*values, figure):

@@ -10,23 +10,24 @@ from typing import TYPE_CHECKING, Any
 from torch_align.names import MODEL_NAMES as MODEL_NAMES
 
 if TYPE_CHECKING:
-    from torch_align.aligner import Aligner as Aligner
-    from torch_align.loader import load as load
+    from torch_align.inference.aligner import Aligner as Aligner
+    from torch_align.inference.loader import load as load
 
 _MODULES = {
-    "aligner": ("Aligner",),
-    "loader": ("load",),
-    "augmentation": ("Augmentation", "Jitter"),
-    "crops": ("Crops", "Template", "crop_faces"),
+    "inference.aligner": ("Aligner",),
+    "inference.loader": ("load",),
+    "images.augmentation": ("Augmentation",),
+    "geometry.jitter": ("Jitter",),
+    "images.crops": ("Crops", "Template", "crop_faces"),
     "data": ("DetectionDataModule", "LandmarkDataModule", "OtherFaces", "Source", "View"),
-    "detectors": ("YuNet", "load_detector"),
-    "dlib_file": ("write_dlib",),
-    "drawing": ("draw",),
-    "evaluation": ("evaluate",),
-    "exporting": ("export",),
-    "faces": ("Faces",),
-    "loss": ("LandmarkLoss",),
-    "model_file": ("ModelCard",),
+    "inference.detectors": ("YuNet", "load_detector"),
+    "formats.dlib_file": ("write_dlib",),
+    "images.drawing": ("draw",),
+    "evaluation.evaluate": ("evaluate",),
+    "inference.exporting": ("export",),
+    "geometry.faces": ("Faces",),
+    "inference.loss": ("LandmarkLoss",),
+    "formats.model_file": ("ModelCard",),
     "models": (
         "Cascade",
         "Stage",
@@ -51,7 +52,7 @@ _MODULES = {
         "Patches",
         "LocalBinary",
     ),
-    "schemes": ("FIVE", "IBUG68", "WFLW98", "Scheme"),
+    "geometry.schemes": ("FIVE", "IBUG68", "WFLW98", "Scheme"),
     "solvers": ("DeltaR", "UpdateRule"),
     "training": (
         "ClosedFormFit",

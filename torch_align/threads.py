@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -25,6 +26,13 @@ def survive_fork() -> None:
     """
     if _forked.is_set() and torch.get_num_threads() > 1:
         torch.set_num_threads(1)
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """The threading under which each of the library's public calls does its work."""
+    survive_fork()
+    yield
 
 
 def map_ahead(

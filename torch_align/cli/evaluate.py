@@ -4,7 +4,7 @@ import argparse
 import json
 
 from torch_align.cli.models import load_aligner
-from torch_align.evaluation import evaluate
+from torch_align.evaluation.evaluate import evaluate
 
 
 def run(options: argparse.Namespace) -> int:

@@ -6,10 +6,10 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from torch_align.detectors import load_detector
-from torch_align.dlib_file import write_dlib
-from torch_align.exporting import export
-from torch_align.loader import load
+from torch_align.formats.dlib_file import write_dlib
+from torch_align.inference.detectors import load_detector
+from torch_align.inference.exporting import export
+from torch_align.inference.loader import load
 from torch_align.names import MODEL_NAMES
 
 _SUFFIXES = {"onnx": ".onnx", "torch": ".pt2", "dlib": ".dat"}

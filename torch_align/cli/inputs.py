@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from torch_align.files import find_files
-from torch_align.images import IMAGE_SUFFIXES
-from torch_align.video import VIDEO_SUFFIXES
+from torch_align.images.picture import IMAGE_SUFFIXES
+from torch_align.images.video import VIDEO_SUFFIXES
 
 OVERLAY_SUFFIX, VIDEO_OVERLAY_SUFFIX, CROP_SUFFIX = (
     ".landmarks.jpg",

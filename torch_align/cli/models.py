@@ -6,9 +6,9 @@ import warnings
 import torch
 from PIL import Image
 
-from torch_align.aligner import Aligner
-from torch_align.images import MOST_PIXELS
-from torch_align.loader import load
+from torch_align.images.picture import MOST_PIXELS
+from torch_align.inference.aligner import Aligner
+from torch_align.inference.loader import load
 
 
 def load_aligner(options: argparse.Namespace) -> Aligner:

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from tqdm import tqdm
 
-from torch_align.aligner import Aligner, check_limits
+from torch_align.arrays import Array
 from torch_align.cli.inputs import (
     CROP_SUFFIX,
     OVERLAY_SUFFIX,
@@ -23,14 +23,15 @@ from torch_align.cli.inputs import (
     find_inputs,
 )
 from torch_align.cli.models import load_aligner
-from torch_align.crops import TEMPLATES, Template, crop_faces
-from torch_align.drawing import draw
-from torch_align.faces import Faces
 from torch_align.files import PartialFile, write_atomically
-from torch_align.images import IMAGE_SUFFIXES, Array, Picture
-from torch_align.results import PTS_INDEX, WRITERS, PtsWriter, Record, face_records
+from torch_align.formats.labels.results import PTS_INDEX, WRITERS, PtsWriter, Record, face_records
+from torch_align.geometry.faces import Faces
+from torch_align.images.crops import TEMPLATES, Template, crop_faces
+from torch_align.images.drawing import draw
+from torch_align.images.picture import IMAGE_SUFFIXES, Picture
+from torch_align.images.video import VIDEO_SUFFIXES, Video, VideoWriter
+from torch_align.inference.aligner import Aligner, check_limits
 from torch_align.threads import map_ahead
-from torch_align.video import VIDEO_SUFFIXES, Video, VideoWriter
 
 _SUFFIXES = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".xml": "xml"}
 # People correct labels in these, so a file that is replaced is kept beside the new one.
@@ -119,7 +120,7 @@ def _template(name: str, size: int | None) -> tuple[str | Template, int | None]:
         raise ValueError(
             f"--template is {' or '.join(TEMPLATES)}, or a .pts file with --crop-size, not {name}"
         )
-    from torch_align.data.pts import read_pts  # Slow to import, and seldom needed.
+    from torch_align.formats.labels.pts import read_pts  # Slow to import, and seldom needed.
 
     return Template(read_pts(Path(name)), size), None
 

@@ -10,9 +10,9 @@ import torch
 
 from torch_align.cli.models import load_aligner
 from torch_align.data.faceset import FaceSet
-from torch_align.evaluation import face_errors, labels_scheme
-from torch_align.model_file import check_destination
-from torch_align.schemes import BOX_NORMALISER
+from torch_align.evaluation.evaluate import face_errors, labels_scheme
+from torch_align.formats.model_file import check_destination
+from torch_align.geometry.schemes import BOX_NORMALISER
 from torch_align.solvers.update import UpdateRule, learning_stages
 
 

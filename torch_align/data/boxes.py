@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from torch_align.data.labels import LabelledFace, picture_name
-from torch_align.data.tables import LabelError, read_columns
-from torch_align.detection_metrics import MATCHING_IOU
-from torch_align.detectors import Detector
-from torch_align.images import Array, Picture
+from torch_align.arrays import Array
+from torch_align.evaluation.detection import MATCHING_IOU
+from torch_align.formats.labels.labels import LabelledFace, picture_name
+from torch_align.formats.labels.tables import LabelError, read_columns
+from torch_align.geometry.schemes import Scheme
+from torch_align.images.picture import Picture
+from torch_align.inference.detectors import Detector
 from torch_align.models import Cascade
-from torch_align.models.detector import DEFAULT_MIN_FACE
-from torch_align.schemes import Scheme
+from torch_align.models.detectors.face_detector import DEFAULT_MIN_FACE
 
 BOX_FILE = "boxes.csv"
 

@@ -5,10 +5,10 @@ from typing import Any
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from torch_align.data.labels import Split
 from torch_align.data.loading import EpochSampler
 from torch_align.data.mosaics import Mosaics
 from torch_align.data.scenes import Source
+from torch_align.formats.labels.labels import Split
 
 
 class DetectionDataModule(LightningDataModule):

@@ -7,20 +7,20 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from torch_align.boxes import check_labels_fit
 from torch_align.data.boxes import (
     boxes_from_detector,
     boxes_from_file,
     boxes_from_points,
     find_box_file,
 )
-from torch_align.data.labels import LabelledFace, Split, held_out, is_under
-from torch_align.data.layouts import read_faces
-from torch_align.data.tables import LabelError
-from torch_align.detectors import DetectorLike, as_detector
-from torch_align.images import upright_size
+from torch_align.formats.labels.labels import LabelledFace, Split, held_out, is_under
+from torch_align.formats.labels.layouts import read_faces
+from torch_align.formats.labels.tables import LabelError
+from torch_align.geometry.boxes import check_labels_fit
+from torch_align.geometry.schemes import Scheme, get_scheme
+from torch_align.images.picture import upright_size
+from torch_align.inference.detectors import DetectorLike, as_detector
 from torch_align.models import Cascade
-from torch_align.schemes import Scheme, get_scheme
 
 
 class FaceSet:

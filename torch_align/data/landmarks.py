@@ -10,14 +10,14 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler
 
-from torch_align.augmentation import Augmentation, Example, cut_out
-from torch_align.batch import Batch
 from torch_align.data.faceset import FaceSet
-from torch_align.data.labels import LabelledFace, Split
 from torch_align.data.loading import EpochSampler, RandomDataset
 from torch_align.data.views import View
-from torch_align.geometry import fit_similarity, procrustes_mean
-from torch_align.schemes import Scheme
+from torch_align.formats.labels.labels import LabelledFace, Split
+from torch_align.geometry.schemes import Scheme
+from torch_align.geometry.similarity import fit_similarity, procrustes_mean
+from torch_align.images.augmentation import Augmentation, Example, cut_out
+from torch_align.solvers.batch import Batch
 
 # Faces that are not augmented are shrunk to this box size, above anything that a cascade reads.
 _LARGEST_PLAIN_FACE = 512

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from torch_align.augmentation import degrade
+from torch_align.arrays import Array
 from torch_align.data.loading import RandomDataset
 from torch_align.data.scenes import Scene, Source
-from torch_align.images import Array, Picture
-from torch_align.models.search import BACKGROUND, FACE_SIZE, STRIDE, halve
+from torch_align.images.augmentation import degrade
+from torch_align.images.picture import Picture
+from torch_align.models.detectors.search import BACKGROUND, FACE_SIZE, STRIDE, halve
 
 FACE, NO_FACE, IGNORED = 1, 0, -1
 

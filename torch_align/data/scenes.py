@@ -7,12 +7,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from torch_align.boxes import FOREHEAD
+from torch_align.arrays import Array
 from torch_align.data.boxes import read_box_table
 from torch_align.data.faceset import FaceSet
-from torch_align.data.labels import LabelledFace, Split, is_in_share, picture_name
-from torch_align.data.tables import LabelError, read_words
-from torch_align.images import Array, Picture
+from torch_align.formats.labels.labels import LabelledFace, Split, is_in_share, picture_name
+from torch_align.formats.labels.tables import LabelError, read_words
+from torch_align.geometry.boxes import FOREHEAD
+from torch_align.images.picture import Picture
 
 
 @dataclass(frozen=True)

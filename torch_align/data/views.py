@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torch_align.augmentation import Example
+from torch_align.arrays import Array
 from torch_align.data.faceset import FaceSet
-from torch_align.data.labels import LabelledFace, Split
-from torch_align.data.tables import LabelError
-from torch_align.head import HEAD68
-from torch_align.images import Array
-from torch_align.schemes import IBUG68, Scheme, get_scheme
+from torch_align.formats.labels.labels import LabelledFace, Split
+from torch_align.formats.labels.tables import LabelError
+from torch_align.geometry.head import HEAD68
+from torch_align.geometry.schemes import IBUG68, Scheme, get_scheme
+from torch_align.images.augmentation import Example
 
 
 @dataclass(frozen=True)

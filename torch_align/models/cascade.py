@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_align.boxes import BoxesLike, box_array
-from torch_align.geometry import box_size, fit_similarity, place_in_boxes, procrustes_mean
-from torch_align.images import Array, Picture
+from torch_align.arrays import Array
+from torch_align.geometry.boxes import BoxesLike, box_array, box_size, place_in_boxes
+from torch_align.geometry.schemes import Scheme, get_scheme
+from torch_align.geometry.similarity import fit_similarity, procrustes_mean
+from torch_align.images.picture import Picture
 from torch_align.models.kernel_plan import KernelPlan, PlanCache, make_plan
+from torch_align.models.regressors.forest import Pixels
 from torch_align.models.stage import Stage
-from torch_align.models.trees import Pixels
 from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces
-from torch_align.schemes import Scheme, get_scheme
 from torch_align.threads import map_threads
 
 Images = Tensor | Sequence[Tensor | Picture]

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_align.geometry import fit_similarity
-from torch_align.models.patches import check_patch, standardised
+from torch_align.geometry.similarity import fit_similarity
+from torch_align.models.features.patches import check_patch, standardised
 from torch_align.ops import Pyramid, sample_patches
 
 

@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_align.images import Array
+from torch_align.arrays import Array
+from torch_align.geometry.schemes import Scheme, get_scheme
 from torch_align.models.cascade import Cascade
-from torch_align.models.features import HOG
+from torch_align.models.features.hog import HOG
 from torch_align.models.kernel_plan import VERDICTS, views
-from torch_align.models.network import Network
+from torch_align.models.regressors.network import Network
 from torch_align.models.stage import Stage
-from torch_align.ops import Pyramid, kernels
-from torch_align.schemes import Scheme, get_scheme
+from torch_align.ops import Pyramid
+from torch_align.ops._numba import cascade as kernels
 
 # The columns of a judge's logits.
 GOOD, FACE = range(VERDICTS)

@@ -16,16 +16,18 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from torch_align.geometry import place_in_boxes
-from torch_align.images import Array, Picture
-from torch_align.models import network
-from torch_align.models.features import HOG
-from torch_align.models.memory import Memory
-from torch_align.models.network import CellConvolution, Hidden, Network
-from torch_align.models.regressors import Linear
+from torch_align.arrays import Array
+from torch_align.geometry.boxes import place_in_boxes
+from torch_align.images.picture import Picture
+from torch_align.models.features.hog import HOG
+from torch_align.models.regressors import network
+from torch_align.models.regressors.forest import Forest, Pixels
+from torch_align.models.regressors.linear import Linear
+from torch_align.models.regressors.memory import Memory
+from torch_align.models.regressors.network import CellConvolution, Hidden, Network
 from torch_align.models.stage import Stage
-from torch_align.models.trees import Forest, Pixels
-from torch_align.ops import Coverage, Pyramid, build_pyramid, kernels
+from torch_align.ops import Coverage, Pyramid, build_pyramid
+from torch_align.ops._numba import cascade as kernels
 from torch_align.ops.backend import kernels_apply
 from torch_align.ops.pyramid import as_picture, kernel_source
 

@@ -11,14 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_align.boxes import BoxesLike, box_array
-from torch_align.head import HEAD68
-from torch_align.images import Array, Picture
+from torch_align.arrays import Array
+from torch_align.geometry.boxes import BoxesLike, box_array
+from torch_align.geometry.head import HEAD68
+from torch_align.geometry.schemes import IBUG68
+from torch_align.images.picture import Picture
 from torch_align.models.cascade import Cascade, Images
 from torch_align.models.experts import PatchExperts
 from torch_align.models.restarts import fit_with_restarts
 from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces
-from torch_align.schemes import IBUG68
 
 # How far past its box a face is read, in box sizes.
 _MARGIN = 0.6

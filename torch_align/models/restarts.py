@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from torch_align.augmentation import Jitter
-from torch_align.geometry import box_size
-from torch_align.images import Array
+from torch_align.arrays import Array
+from torch_align.geometry.boxes import box_size
+from torch_align.geometry.jitter import Jitter
 from torch_align.models.cascade import Cascade, Images
 
 # The share of the stages that is run before the starts are compared.

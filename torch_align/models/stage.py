@@ -4,15 +4,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from torch_align.models.autoencoder import AutoEncoder
-from torch_align.models.convnets import FaceNets, PointNets
-from torch_align.models.features import HOG
-from torch_align.models.local_binary import LocalBinary
-from torch_align.models.network import Network
-from torch_align.models.patches import Crop, Patches
-from torch_align.models.regressors import Linear
-from torch_align.models.trees import Forest, Pixels
-from torch_align.models.voting import VotingResNet
+from torch_align.models.features.hog import HOG
+from torch_align.models.features.local_binary import LocalBinary
+from torch_align.models.features.patches import Crop, Patches
+from torch_align.models.regressors.autoencoder import AutoEncoder
+from torch_align.models.regressors.convnets import FaceNets, PointNets
+from torch_align.models.regressors.forest import Forest, Pixels
+from torch_align.models.regressors.linear import Linear
+from torch_align.models.regressors.network import Network
+from torch_align.models.regressors.voting import VotingResNet
 from torch_align.ops import Pyramid
 
 

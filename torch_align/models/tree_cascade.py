@@ -7,16 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_align.boxes import MIN_BOX_SIDE, BoxesLike, box_array
-from torch_align.geometry import box_size
-from torch_align.images import Array, Picture
+from torch_align.arrays import Array
+from torch_align.geometry.boxes import MIN_BOX_SIDE, BoxesLike, box_array, box_size
+from torch_align.geometry.schemes import SCHEMES, Scheme
+from torch_align.images.picture import Picture
 from torch_align.models.cascade import Cascade, Images
 from torch_align.models.kernel_plan import Run, has_kernel, views
+from torch_align.models.regressors.forest import Forest
 from torch_align.models.stage import Stage
-from torch_align.models.trees import Forest
-from torch_align.ops import check_faces, tree_kernels
+from torch_align.ops import check_faces
+from torch_align.ops._numba import trees as tree_kernels
 from torch_align.ops.boxed import BoxedPictures
-from torch_align.schemes import SCHEMES, Scheme
 
 # On this grid, sums of the start and narrow leaves are exact in any order.
 FINEST_UNIT = 2.0**-21

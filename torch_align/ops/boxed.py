@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_align.images import Array, Picture
+from torch_align.arrays import Array
+from torch_align.images.picture import Picture
 from torch_align.ops.pyramid import as_picture
 
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torch_align.ops import kernels
+from torch_align.ops._numba import cascade as kernels
 from torch_align.ops.backend import kernels_apply
 
 # Added to every bin: it keeps the square root's gradient finite on a flat patch, and stops

@@ -9,8 +9,8 @@ import math
 import torch
 from torch import Tensor
 
-from torch_align.geometry import box_size
-from torch_align.images import LUMA
+from torch_align.geometry.boxes import box_size
+from torch_align.images.picture import LUMA
 from torch_align.ops.pyramid import Coverage, Pyramid
 
 # In box sizes: the most of a box's half length that is held. It leaves out only the ends of a box

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from torch_align.boxes import check_box
-from torch_align.images import LUMA, Picture, Region
-from torch_align.ops import kernels
+from torch_align.geometry.boxes import check_box
+from torch_align.images.picture import LUMA, Picture, Region
+from torch_align.ops._numba import cascade as kernels
 from torch_align.ops.backend import kernels_apply
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_align.images import Array
+from torch_align.arrays import Array
 from torch_align.models import Forest
 from torch_align.models.tree_cascade import FINEST_UNIT
-from torch_align.ops import tree_kernels
+from torch_align.ops._numba import trees as tree_kernels
 
 # Samples that a thread takes at a time. It is fixed, so that sums do not depend on the threads.
 _BLOCK = 10_240

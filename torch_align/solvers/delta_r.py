@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT
 
-from torch_align.models.memory import UPDATED_RANK, Memory
-from torch_align.processes import sum_in_place
+from torch_align.models.regressors.memory import UPDATED_RANK, Memory
+from torch_align.solvers.distributed import sum_in_place
 from torch_align.solvers.ridge import NormalEquations
 from torch_align.solvers.statistics import add_to_gram, merged, summarise
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import torch
 
-from torch_align.augmentation import Jitter
-from torch_align.batch import Batch
+from torch_align.geometry.jitter import Jitter
 from torch_align.models import Cascade, Forest, Pixels
-from torch_align.processes import gather
+from torch_align.solvers.batch import Batch
 from torch_align.solvers.boosting import ForestSolver
+from torch_align.solvers.distributed import gather
 from torch_align.solvers.observation import starting_shapes
 
 _MOST_SAMPLES = 16_000

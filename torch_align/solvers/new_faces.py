@@ -12,13 +12,13 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from torch_align.augmentation import Augmentation, Example, cut_out
-from torch_align.batch import Batch
-from torch_align.boxes import BoxesLike, box_array, check_box, check_labels_fit
-from torch_align.images import Channels, ImageLike, Picture
+from torch_align.geometry.boxes import BoxesLike, box_array, check_box, check_labels_fit
+from torch_align.geometry.schemes import SCHEMES, Scheme
+from torch_align.images.augmentation import Augmentation, Example, cut_out
+from torch_align.images.picture import Channels, ImageLike, Picture
 from torch_align.models import Cascade, Judge
-from torch_align.processes import alone
-from torch_align.schemes import SCHEMES, Scheme
+from torch_align.solvers.batch import Batch
+from torch_align.solvers.distributed import alone
 from torch_align.solvers.update import Updater, UpdateRule, learning_stages
 from torch_align.threads import map_threads
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_align.augmentation import Jitter
-from torch_align.batch import Batch
-from torch_align.geometry import fit_similarity
+from torch_align.geometry.jitter import Jitter
+from torch_align.geometry.similarity import fit_similarity
 from torch_align.models import Cascade
-from torch_align.models.memory import TRAINED_RANK
+from torch_align.models.regressors.memory import TRAINED_RANK
 from torch_align.ops import Pyramid
-from torch_align.processes import gather, sum_in_place
+from torch_align.solvers.batch import Batch
+from torch_align.solvers.distributed import gather, sum_in_place
 from torch_align.solvers.ridge import NormalEquations
 from torch_align.solvers.statistics import summarise
 from torch_align.threads import map_threads

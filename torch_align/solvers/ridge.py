@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torch_align.models import Linear
-from torch_align.models.memory import TRAINED_RANK
-from torch_align.processes import sum_in_place
+from torch_align.models.regressors.memory import TRAINED_RANK
+from torch_align.solvers.distributed import sum_in_place
 from torch_align.solvers.statistics import summarise
 
 # The Gram matrix is symmetric: only the blocks of this many rows up to the diagonal are summed.

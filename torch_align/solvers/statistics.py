@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torch_align.models.memory import Statistics
+from torch_align.models.regressors.memory import Statistics
 
 # Extra directions and rounds of the randomised search for the largest eigenvectors.
 _SPARE, _ROUNDS = 16, 2

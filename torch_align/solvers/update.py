@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_align.augmentation import Jitter
-from torch_align.batch import Batch
+from torch_align.geometry.jitter import Jitter
 from torch_align.models import Cascade, Judge, Linear, Network
-from torch_align.models.memory import UPDATED_RANK
+from torch_align.models.regressors.memory import UPDATED_RANK
 from torch_align.names import DEFAULT_INERTIA
-from torch_align.processes import gather, process_count
+from torch_align.solvers.batch import Batch
 from torch_align.solvers.delta_r import DeltaR
+from torch_align.solvers.distributed import gather, process_count
+from torch_align.solvers.judge_targets import judges_lessons
 from torch_align.solvers.observation import Samples, observe
-from torch_align.solvers.rehearsal import rehearse
+from torch_align.solvers.replay import rehearse
 from torch_align.solvers.ridge import NormalEquations
 from torch_align.solvers.statistics import merged, summarise
-from torch_align.solvers.verdicts import judges_lessons
 
 # A network adapts to this many samples at a time, which bounds the memory.
 _MOST_SAMPLES = 16_000

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch_align.augmentation import Jitter
+from torch_align.geometry.jitter import Jitter
 from torch_align.models import Cascade, Linear, LocalBinary
 from torch_align.solvers import Locality, RidgeSolver
 from torch_align.solvers.local_forests import grow_local_forests

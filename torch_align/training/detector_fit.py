@@ -9,9 +9,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
 from torch_align.data.mosaics import FACE, IGNORED
 from torch_align.data.scenes import Scene
-from torch_align.detection_metrics import DetectionTally
-from torch_align.images import Picture
-from torch_align.models.detector import DEFAULT_MIN_FACE, FaceDetector
+from torch_align.evaluation.detection import DetectionTally
+from torch_align.images.picture import Picture
+from torch_align.models.detectors.face_detector import DEFAULT_MIN_FACE, FaceDetector
 
 _LOWEST_THRESHOLD = 0.35
 

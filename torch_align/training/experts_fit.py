@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from torch_align.batch import Batch
-from torch_align.geometry import box_size
-from torch_align.head import HEAD68
-from torch_align.loader import load
-from torch_align.metrics import normalised_errors
+from torch_align.geometry.boxes import box_size
+from torch_align.geometry.errors import normalised_errors
+from torch_align.geometry.head import HEAD68
+from torch_align.geometry.schemes import BOX_NORMALISER, IBUG68
+from torch_align.inference.loader import load
 from torch_align.models import Cascade, MultiView, PatchExperts, ViewModel
 from torch_align.models.multiview import completed
-from torch_align.schemes import BOX_NORMALISER, IBUG68
+from torch_align.solvers.batch import Batch
 from torch_align.solvers.convex import calibration, minimise
 from torch_align.training.landmark_fit import LandmarkFit
 

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_align.augmentation import Jitter
-from torch_align.batch import Batch
 from torch_align.data import LandmarkDataModule
-from torch_align.geometry import fit_similarity
+from torch_align.geometry.jitter import Jitter
+from torch_align.geometry.similarity import fit_similarity
 from torch_align.models import TreeCascade
+from torch_align.solvers.batch import Batch
 from torch_align.solvers.boosting import MOST_TRAINED_PIXELS, ForestSolver
 from torch_align.solvers.observation import Samples
 from torch_align.threads import map_threads

@@ -7,13 +7,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from torch_align.augmentation import Jitter
-from torch_align.batch import Batch
-from torch_align.geometry import fit_similarity
+from torch_align.geometry.jitter import Jitter
+from torch_align.geometry.similarity import fit_similarity
 from torch_align.models import AutoEncoder, Cascade, Linear, VotingResNet
-from torch_align.models.autoencoder import Encoder
-from torch_align.models.network import STEP_PER_WINDOW, CellConvolution, Hidden
+from torch_align.models.regressors.autoencoder import Encoder
+from torch_align.models.regressors.network import STEP_PER_WINDOW, CellConvolution, Hidden
 from torch_align.solvers import MuonAdamW
+from torch_align.solvers.batch import Batch
 from torch_align.solvers.observation import remember, starting_shapes
 from torch_align.training.landmark_fit import CascadeFit, rise_and_fall
 

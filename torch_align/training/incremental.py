@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from torch_align.aligner import Aligner
-from torch_align.batch import Batch
 from torch_align.data import LandmarkDataModule
-from torch_align.loader import load
+from torch_align.geometry.schemes import SCHEMES
+from torch_align.inference.aligner import Aligner
+from torch_align.inference.loader import load
 from torch_align.models import Cascade
-from torch_align.schemes import SCHEMES
+from torch_align.solvers.batch import Batch
 from torch_align.solvers.update import JUDGE, Updater, UpdateRule
 from torch_align.training.landmark_fit import CascadeFit
 

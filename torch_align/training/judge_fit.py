@@ -9,22 +9,23 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 from torchvision.ops import box_iou
 
-from torch_align.aligner import Aligner
-from torch_align.augmentation import Augmentation, Example, Jitter, cut_out
-from torch_align.batch import Batch
 from torch_align.data import LandmarkDataModule, Source
-from torch_align.fitting import fit_faces
-from torch_align.geometry import box_size
-from torch_align.loader import load
-from torch_align.metrics import area_under_roc
+from torch_align.evaluation.metrics import area_under_roc
+from torch_align.geometry.boxes import box_size
+from torch_align.geometry.jitter import Jitter
+from torch_align.images.augmentation import Augmentation, Example, cut_out
+from torch_align.inference.aligner import Aligner
+from torch_align.inference.fitting import fit_faces
+from torch_align.inference.loader import load
 from torch_align.models import Cascade, FaceDetector, Judge
 from torch_align.models.judge import FACE, GOOD
-from torch_align.models.memory import TRAINED_RANK
+from torch_align.models.regressors.memory import TRAINED_RANK
 from torch_align.solvers import MuonAdamW, NormalEquations
+from torch_align.solvers.batch import Batch
 from torch_align.solvers.convex import calibration
+from torch_align.solvers.judge_targets import SURE, excess_errors, judges_lessons
 from torch_align.solvers.observation import starting_shapes
 from torch_align.solvers.statistics import summarise
-from torch_align.solvers.verdicts import SURE, excess_errors, judges_lessons
 from torch_align.training.landmark_fit import LandmarkFit, rise_and_fall
 
 _SCENE_AUGMENTATION = Augmentation(roll=8, turn=0, sizes=(30, 110), occlusion=0.1, blur=0.008)

@@ -12,13 +12,14 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from torch_align.augmentation import Jitter
-from torch_align.batch import Batch
 from torch_align.data.loading import current_seed
-from torch_align.metrics import failure_threshold, normalised_errors, summarise
+from torch_align.evaluation.metrics import summarise
+from torch_align.geometry.errors import failure_threshold, normalised_errors
+from torch_align.geometry.jitter import Jitter
+from torch_align.geometry.schemes import Scheme
 from torch_align.models import Cascade
-from torch_align.processes import gather
-from torch_align.schemes import Scheme
+from torch_align.solvers.batch import Batch
+from torch_align.solvers.distributed import gather
 from torch_align.solvers.observation import Samples
 from torch_align.training.report import FitReport
 

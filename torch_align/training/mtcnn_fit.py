@@ -8,13 +8,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, smooth_l1_loss
 from torchvision.ops import box_iou
 
-from torch_align.batch import Batch
 from torch_align.data import Source
+from torch_align.geometry.schemes import FIVE
 from torch_align.models import MTCNN
-from torch_align.models.detector import DEFAULT_MIN_FACE
-from torch_align.models.mtcnn import Net, cut_windows, squared, window_sides
-from torch_align.schemes import FIVE
+from torch_align.models.detectors.face_detector import DEFAULT_MIN_FACE
+from torch_align.models.detectors.mtcnn import Net, cut_windows, squared, window_sides
 from torch_align.solvers import MuonAdamW
+from torch_align.solvers.batch import Batch
 from torch_align.training.landmark_fit import LandmarkFit, rise_and_fall
 
 # The overlaps under which a window is no face, from which it is part of one, and a face.

@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from torch_align.batch import Batch
-from torch_align.drawing import draw_tile
-from torch_align.schemes import Scheme
+from torch_align.geometry.schemes import Scheme
+from torch_align.images.drawing import draw_tile
+from torch_align.solvers.batch import Batch
 
 _SHOWN = 8
 

@@ -1,0 +1,199 @@
+import pickle
+import struct
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from PIL import ExifTags, Image, ImageOps
+
+import torch_align
+from tests.helpers import REPOSITORY, eye_span_error
+from torch_align.formats.model_file import WEIGHTS
+from torch_align.images.picture import Picture
+
+FIELDS = ("points", "boxes", "scores", "visible", "pose", "view")
+# Model-labelled from an enlargement of the portrait: eye centres, nose tip, mouth corners.
+PORTRAIT_POINTS = torch.tensor([[223.0, 192], [303, 189], [266, 234], [232, 278], [298, 275]])
+
+
+@pytest.mark.parametrize("name", torch_align.MODEL_NAMES)
+def test_the_portrait_has_one_face_with_its_points_in_place(name, photo):
+    aligner = torch_align.load(name)
+    photo_face = aligner.predict(photo)
+    assert len(photo_face) == 1
+    assert photo_face.points.dtype == torch.float32
+    assert not photo_face.points.requires_grad
+    assert photo_face.visible.all()
+    assert 0.5 < photo_face.scores[0] <= 1
+    five = aligner.scheme.convert(photo_face.points[0], torch_align.FIVE)
+    assert (five - PORTRAIT_POINTS).norm(dim=1).max() < 8
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        Image.fromarray,
+        lambda rgb: Image.fromarray(rgb).convert("RGBA"),
+        lambda rgb: Image.fromarray(rgb).convert("CMYK"),
+        lambda rgb: torch.tensor(rgb).permute(2, 0, 1).contiguous(),
+        lambda rgb: (torch.tensor(rgb).permute(2, 0, 1) / 255).requires_grad_(),
+        lambda rgb: rgb / 255,
+        lambda rgb: rgb.astype(np.uint16) * 257,
+        lambda rgb: rgb[..., ::-1].copy()[..., ::-1],
+        np.asfortranarray,
+        lambda rgb: cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA),
+    ],
+)
+def test_every_form_of_a_picture_gives_its_points(aligner, photo, photo_face, form):
+    for boxes in (None, photo_face.boxes):
+        assert eye_span_error(aligner.predict(form(photo), boxes).points, photo_face.points) < 0.01
+
+
+def test_grey_bgr_and_files(aligner, photo, photo_face, photo_path, tmp_path):
+    grey, exif = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(np.rot90(photo)).save(tmp_path / "turned.png", exif=exif)
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "深.PNG")
+    turned = Image.open(tmp_path / "turned.png")
+    for image in (grey, photo_path, tmp_path / "turned.png", turned, tmp_path / "深.PNG"):
+        assert eye_span_error(aligner.predict(image).points, photo_face.points) < 1
+    bgr = aligner.predict(photo[..., ::-1].copy(), channels="bgr")
+    assert eye_span_error(bgr.points, photo_face.points) < 0.01
+
+
+@pytest.mark.parametrize("name", torch_align.MODEL_NAMES)
+def test_forward_gives_predicts_points_and_a_gradient(name, photo, photo_face, device):
+    aligner = torch_align.load(name, device=device)
+    expected = torch_align.load(name).predict(photo, photo_face.boxes).points
+    images = (torch.tensor(photo, device=device).permute(2, 0, 1)[None] / 255).requires_grad_()
+    points = aligner(images, photo_face.boxes.to(device))
+    assert (points.cpu() - expected).norm(dim=2).mean() < 0.02
+    points.sum().backward()
+    assert images.grad.isfinite().all()
+    assert images.grad.any()
+    faces = aligner.predict(photo)
+    assert {getattr(faces, field).device.type for field in FIELDS} == {device}
+
+
+def test_given_boxes_give_one_face_each_in_order(aligner, photo):
+    boxes = np.array([[10 * i, 5 * i, 10 * i + 150, 5 * i + 160] for i in range(-3, 27)])
+    faces = aligner.predict(photo, boxes)
+    assert faces.boxes.tolist() == boxes.tolist()
+    assert faces.points.isfinite().all()
+    for index, box in enumerate((boxes[0].tolist(), boxes[1:2], torch.tensor(boxes[2]).half())):
+        assert aligner.predict(photo, box).points[0].equal(faces.points[index])
+    assert aligner.predict(photo, boxes[-1]).points[0].equal(faces.points[-1])
+
+
+def test_points_off_the_picture_are_not_visible(aligner, photo, photo_face):
+    faces = aligner.predict(photo[:310], photo_face.boxes)
+    assert faces.visible.equal(faces.points[..., 1] <= 309.5)
+    assert faces.visible[0, 30] and not faces.visible[0, 8]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 900, 3), (240, 320, 3)])
+def test_no_face_gives_an_empty_result(aligner, shape):
+    noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    for faces in (aligner.predict(noise), aligner.predict(noise * 0), aligner.predict(noise, [])):
+        shapes = [tuple(getattr(faces, field).shape) for field in FIELDS]
+        assert shapes == [(0, 68, 2), (0, 4), (0,), (0, 68), (0, 3), (0,)]
+
+
+@pytest.mark.parametrize(
+    ("box", "cause"),
+    [
+        ([50, 50, 50, 90], "empty"),
+        ([200, 150, 80, 90], "not x, y, w, h"),
+        ([np.nan, 0, 50, 50], "NaN"),
+        ([0, 0, np.inf, 50], "infinite"),
+        ([600, 0, 700, 100], "off the 512 x 600 picture"),
+        ([-90, 0, -10, 100], "off the"),
+        ([0.2, 0.2, 0.7, 0.8], "in pixels"),
+        ([0, 0, 1e12, 1e12], "limit"),
+    ],
+)
+def test_a_bad_box_is_named_with_its_cause(aligner, photo, box, cause):
+    with pytest.raises(ValueError, match=f"box 11 .*{cause}"):
+        aligner.predict(photo, [[10, 10, 90, 90]] * 11 + [box])
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "message"),
+    [
+        (np.full((50, 50, 3), 200.0), {}, "from 0 to 1 for black to white"),
+        (np.full((50, 50, 3), 200, np.uint16), {}, "from 0 to 65535"),
+        (np.full((50, 50), np.nan), {"boxes": [0, 0, 40, 40]}, "nan"),
+        (np.zeros((3, 50, 50), np.uint8), {}, "not one picture"),
+        (np.zeros((50, 50), np.int64), {}, "not int64"),
+        (np.zeros((0, 50), np.uint8), {}, "empty"),
+        (None, {}, "not NoneType"),
+        (np.zeros((50, 50)), {"boxes": [[1, 2, 3]]}, r"shape \(N, 4\)"),
+        (np.zeros((50, 50)), {"channels": "gbr"}, "channels"),
+        (np.zeros((50, 50)), {"min_face": 0}, "min_face"),
+        (np.zeros((50, 50)), {"max_faces": -1}, "max_faces"),
+    ],
+)
+def test_bad_arguments_are_refused(aligner, image, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        aligner.predict(image, **options)
+
+
+@pytest.mark.parametrize(("length", "cause"), [(0, "not a picture"), (20_000, "truncated")])
+def test_an_unreadable_file_is_named(aligner, photo_path, tmp_path, length, cause):
+    with open(photo_path, "rb") as file:  # noqa: PTH123
+        (tmp_path / "bad.jpg").write_bytes(file.read(length))
+    with pytest.raises(OSError, match=rf"bad\.jpg: .*{cause}"):
+        aligner.predict(tmp_path / "bad.jpg")
+    with pytest.raises(FileNotFoundError, match=r"none\.jpg"):
+        aligner.predict(tmp_path / "none.jpg")
+
+
+@pytest.mark.parametrize("name", torch_align.MODEL_NAMES)
+def test_hub_and_pickle_give_the_same_model(name, photo):
+    expected = torch_align.load(name).predict(photo).points
+    model = torch.hub.load(str(REPOSITORY), name, source="local")
+    assert model.predict(photo).points.equal(expected)
+    assert pickle.loads(pickle.dumps(model)).predict(photo).points.equal(expected)
+
+
+def test_the_shipped_files_are_small():
+    sizes = {path.stem: path.stat().st_size / 1e6 for path in WEIGHTS.glob("*.safetensors")}
+    assert sizes.keys() == {*torch_align.MODEL_NAMES, "detector"}
+    assert sizes["face68"] < 10
+    assert sum(sizes.values()) < 60
+
+
+def test_predicting_imports_neither_lightning_nor_a_plotting_library(photo_path):
+    script = (
+        "import sys; from torch_align.cli import main; main(['predict', sys.argv[1]]);"
+        "assert not {'lightning', 'matplotlib', 'tensorboard'} & set(sys.modules)"
+    )
+    assert b"points" in subprocess.check_output([sys.executable, "-c", script, photo_path])
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_every_exif_orientation_is_undone(tmp_path, orientation, suffix):
+    image, exif = Image.fromarray(np.arange(12, dtype=np.uint8).reshape(3, 4)), Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    image.save(tmp_path / f"a{suffix}", exif=exif)
+    image.info["exif"] = exif.tobytes()
+    expected = ImageOps.exif_transpose(image.copy())
+    np.testing.assert_array_equal(Picture(tmp_path / f"a{suffix}").rgb()[..., 0], expected)
+
+
+def test_a_mistyped_exif_tag_does_not_stop_the_turn(tmp_path):
+    # The orientation, then the resolution as text.
+    tags = struct.pack("<HHHIIHHI4sI", 2, 274, 3, 1, 6, 282, 2, 3, b"72", 0)
+    Image.new("RGB", (40, 30)).save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+    assert Picture(tmp_path / "a.jpg").rgb().shape == (40, 30, 3)
+
+
+def test_autocast_changes_nothing_and_a_half_model_is_refused(aligner, photo, photo_face):
+    with torch.autocast("cpu", torch.bfloat16):
+        assert aligner.predict(photo).points.equal(photo_face.points)
+    with pytest.raises(TypeError, match="float32"):
+        torch_align.load().half().predict(photo, photo_face.boxes)

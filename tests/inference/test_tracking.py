@@ -1,0 +1,146 @@
+import csv
+import json
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+import torch_align
+from tests.helpers import eye_span_error
+from torch_align.cli import main
+from torch_align.images.video import Video, VideoWriter
+
+
+@pytest.fixture(scope="module")
+def head(photo):
+    return cv2.resize(photo[40:440, 90:430], None, fx=0.4, fy=0.4, interpolation=cv2.INTER_AREA)
+
+
+def scene(head, *lefts):
+    frame = np.full((200, 640, 3), 90, np.uint8)
+    for left in lefts:
+        frame[20 : 20 + len(head), left : left + head.shape[1]] = head
+    return frame
+
+
+@pytest.fixture(scope="module")
+def clip(head, tmp_path_factory):
+    path = tmp_path_factory.mktemp("video") / "видео.MP4"
+    writer = VideoWriter(path, 25)
+    for frame in range(10):
+        writer.write(scene(head, *([10 + 3 * frame, 400] if frame != 7 else [])))
+    writer.close()
+    return path
+
+
+@pytest.mark.parametrize("name", ["face68", "face68_multiview", "face5", "mtcnn"])
+def test_faces_keep_their_ids_as_they_move_and_after_a_gap(name, head):
+    frames = [scene(head, 10 + 9 * i, 490 - 9 * i) for i in range(8)]
+    frames[4] = scene(head)
+    results = list(torch_align.load(name).track(frames))
+    assert [len(faces) for faces in results] == [2, 2, 2, 2, 0, 2, 2, 2]
+    lefts = {int(faces.ids[faces.boxes[:, 0].argmin()]) for faces in results if len(faces)}
+    assert len(lefts) == 1
+    assert results[-1].ids.tolist() == [0, 1]
+
+
+def test_the_detector_runs_now_and_then_and_finds_a_newcomer(head, monkeypatch):
+    aligner, calls = torch_align.load(), []
+    find = aligner.detector.find_faces
+    monkeypatch.setattr(aligner.detector, "find_faces", lambda *a: calls.append(1) or find(*a))
+    frames = [scene(head, 10)] * 5 + [scene(head, 10, 300)] * 60
+    results = list(aligner.track(frames))
+    assert len(calls) == 3
+    assert results[-1].ids.tolist() == [0, 1]
+    assert {len(faces) for faces in aligner.track(frames, max_faces=1)} == {1}
+
+
+def test_a_face_is_found_at_once_after_a_cut(aligner, head, photo):
+    frames = [scene(head, 10)] * 3 + [scene(head, 450)] * 2 + [photo, photo[:30, :30], photo]
+    for frame, faces in zip(frames, aligner.track(frames), strict=True):
+        expected = aligner.predict(frame)
+        assert len(faces) == len(expected)
+        assert not len(faces) or eye_span_error(faces.points, expected.points) < 3
+
+
+def test_smoothing_cuts_jitter_to_a_third(aligner, head):
+    random = np.random.default_rng(0)
+    frames = [
+        (head + random.normal(0, 6, head.shape)).clip(0, 255).astype(np.uint8) for _ in range(40)
+    ]
+
+    def jitter(results):
+        return torch.cat([faces.points for faces in results]).diff(dim=0).norm(dim=2).mean()
+
+    assert jitter(aligner.track(frames)) < jitter(aligner.predict(frames)) / 3
+    assert jitter(aligner.track(frames)) < jitter(aligner.track(frames, smooth=False)) / 3
+
+
+@pytest.mark.parametrize("speed", [2, 20])
+def test_a_pan_is_followed_within_a_frame(aligner, head, speed):
+    points = torch.cat([f.points for f in aligner.track(scene(head, speed * i) for i in range(20))])
+    lags = speed * torch.arange(20) - (points - points[0])[..., 0].mean(1)
+    assert lags.abs().max() < speed / 2
+
+
+def test_a_face_that_leaves_the_picture_is_dropped(aligner, head):
+    wide = scene(head, 200)
+    counts = [
+        len(faces) for faces in aligner.track(wide[:, 15 * i : 15 * i + 340] for i in range(21))
+    ]
+    assert counts[:14] == [1] * 14
+    assert counts[-1] == 0
+
+
+def test_a_video_gives_one_result_a_frame(aligner, clip):
+    assert [len(faces) for faces in aligner.track(clip)] == [2] * 7 + [0, 2, 2]
+
+
+def test_a_bad_video_is_named(aligner, tmp_path):
+    (tmp_path / "text.mp4").write_text("not a video")
+    for name, cause in (("text.mp4", "not a video"), ("none.mp4", "no such file")):
+        with pytest.raises(OSError, match=f"{name}: .*{cause}"):
+            aligner.track(tmp_path / name)
+
+
+def test_the_command_writes_an_overlay_and_a_row_a_face_a_frame(clip, tmp_path):
+    assert (
+        main(["predict", str(clip), "--draw", str(tmp_path), "--output", str(tmp_path / "a.csv")])
+        == 0
+    )
+    rows = list(csv.DictReader((tmp_path / "a.csv").read_text("utf-8").splitlines()))
+    assert [(r["frame"], r["id"]) for r in rows] == [
+        (str(f), i) for f in range(10) if f != 7 for i in "01"
+    ]
+    assert {path.name for path in tmp_path.iterdir()} == {"a.csv", f"{clip.name}.landmarks.mp4"}
+    drawn = Video(tmp_path / f"{clip.name}.landmarks.mp4")
+    assert drawn.rate == 25
+    changes = [
+        np.abs(a.rgb() - b.rgb().astype(int)).max() for a, b in zip(drawn, Video(clip), strict=True)
+    ]
+    assert changes[0] > 80 > changes[7]
+
+
+def test_an_interrupted_camera_leaves_its_results(clip, tmp_path, monkeypatch, capsys):
+    class Camera:
+        def __init__(self, index, real=cv2.VideoCapture):
+            self.file = real(str(clip))
+
+        def __getattr__(self, name):
+            return getattr(self.file, name)
+
+        def read(self):
+            if self.file.get(cv2.CAP_PROP_POS_FRAMES) == 4:
+                raise KeyboardInterrupt
+            return self.file.read()
+
+    monkeypatch.setattr(cv2, "VideoCapture", Camera)
+    monkeypatch.chdir(tmp_path)
+    assert main(["predict", "0", "--output", "live.json"]) == 0
+    assert [record["frame"] for record in json.loads((tmp_path / "live.json").read_text())] == [
+        0,
+        1,
+        2,
+        3,
+    ]

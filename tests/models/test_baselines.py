@@ -1,0 +1,176 @@
+import importlib.util
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import torch_align
+from tests.helpers import quiet_trainer, random_cascade, smooth_image
+from torch_align import (
+    HOG,
+    MTCNN,
+    Aligner,
+    AutoEncoder,
+    Cascade,
+    ClosedFormFit,
+    Crop,
+    FaceNets,
+    GradientFit,
+    LandmarkDataModule,
+    Linear,
+    LocalBinary,
+    MTCNNFit,
+    Patches,
+    Phase,
+    PointNets,
+    Source,
+    Stage,
+)
+from torch_align.images.picture import Picture
+from torch_align.ops import sample_patches
+
+SIFT = {"cells": 4, "samples": 16, "sift": True, "fpt": False}
+
+
+def cfan():
+    stages = [
+        Stage(Crop(900, 24), AutoEncoder([64, 32])),
+        Stage(HOG(250, **SIFT), AutoEncoder([64, 32])),
+    ]
+    return GradientFit(
+        Cascade("five", stages),
+        [Phase(1, pretrain=1), Phase(1, pretrain=2), Phase(5, learning_rate=0.01)],
+    )
+
+
+def dcnn():
+    stages = [Stage(Crop(900, 39), FaceNets()), Stage(Patches([250, 300]), PointNets())]
+    return GradientFit(Cascade("five", stages), [Phase(3, starts=1, learning_rate=0.005)])
+
+
+def sdm():
+    return ClosedFormFit(Cascade("five", [Stage(HOG(w, **SIFT), Linear()) for w in (400, 200)]))
+
+
+def lbf():
+    return ClosedFormFit(
+        Cascade("five", [Stage(LocalBinary(w), Linear()) for w in (300, 200, 120)]), ridge=0.05
+    )
+
+
+@pytest.mark.parametrize("recipe", [cfan, dcnn, sdm, lbf])
+def test_a_baseline_learns_and_reopens(recipe, cartoons, tmp_path):
+    torch.manual_seed(0)
+    fit = recipe()
+    quiet_trainer().fit(fit, LandmarkDataModule(cartoons, batch_size=32))
+    Aligner(fit.cascade.eval()).save(tmp_path / "model.safetensors")
+    batch = next(iter(LandmarkDataModule(cartoons).test_dataloader()))
+    with torch.no_grad():
+        shapes = fit.cascade(batch.images, batch.boxes, every_stage=True)
+        assert torch_align.load(tmp_path / "model.safetensors")(batch.images, batch.boxes).allclose(
+            shapes[-1], atol=1e-3
+        )
+    errors = (shapes - batch.points).norm(dim=3).mean((1, 2))
+    assert errors[-1] < 0.6 * errors[0]
+
+
+def test_pretraining_teaches_one_layer_to_reconstruct(cartoons):
+    torch.manual_seed(0)
+    network = AutoEncoder([64, 32])
+    cascade, data = (
+        Cascade("five", [Stage(Crop(900, 16), network)]),
+        LandmarkDataModule(cartoons, batch_size=32),
+    )
+    first, second = (layer.weight.clone() for layer in network.layers)
+    trainer = quiet_trainer()
+    trainer.fit(GradientFit(cascade, [Phase(3, learning_rate=0.01, pretrain=1)]), data)
+    assert trainer.callback_metrics["train/loss_stage_0"] < 0.5
+    assert not network.layers[0].weight.equal(first)
+    assert network.layers[1].weight.equal(second)
+    assert not network.output.weight.any()
+    with pytest.raises(ValueError, match="such a layer"):
+        GradientFit(cascade, [Phase(1, pretrain=3)])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_patch_kernels_equal_their_definitions(seed):
+    torch.manual_seed(seed)
+    cascade = random_cascade(seed, sift=bool(seed % 2), fpt=seed > 2, beside=[[1, 90, -40]])
+    image, boxes = smooth_image(3, 120, 90), torch.tensor([[5.0, 20, 80, 100]])
+    pyramid, shapes = (
+        cascade.pyramid([image], boxes),
+        cascade.start(boxes) + 4 * torch.randn(1, 5, 2),
+    )
+    step, traced = 3 * torch.randn(1, 2), shapes.clone().requires_grad_()
+    torch.testing.assert_close(
+        sample_patches(pyramid, shapes, step, 7),
+        sample_patches(pyramid, traced, step, 7),
+        atol=1e-4,
+        rtol=0,
+    )
+    features = cascade.stages[0].features
+    torch.testing.assert_close(
+        *(features(pyramid, s, cascade.reference) for s in (shapes, traced)), atol=1e-3, rtol=0
+    )
+
+
+def test_mtcnn_learns_to_find_faces_and_points(cartoons):
+    torch.manual_seed(0)
+    fit = MTCNNFit(
+        MTCNN(), epochs=8, scenes=Source(str(cartoons), complete=True), learning_rate=3e-3
+    )
+    quiet_trainer().fit(
+        fit,
+        LandmarkDataModule(
+            cartoons, copies=3, batch_size=18, augmentation=torch_align.Augmentation(occlusion=0)
+        ),
+    )
+    report = torch_align.evaluate(Aligner(fit.mtcnn.eval()), cartoons, boxes="detector")
+    assert report["missed"] <= 2
+    assert report["nme"] < 15
+
+
+def test_mtcnn_serves_as_a_detector_and_is_saved(photo, photo_face, tmp_path):
+    torch_align.load(detector="mtcnn").save(tmp_path / "both.safetensors")
+    aligner = torch_align.load(tmp_path / "both.safetensors")
+    assert isinstance(aligner.detector, MTCNN)
+    faces = aligner.predict(photo, max_faces=1)
+    assert (faces.points - photo_face.points).norm(dim=2).mean() < 2
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("facenet_pytorch"), reason="it is not installed")
+@pytest.mark.parametrize("min_face", [20, 40])
+def test_the_published_weights_give_their_packages_results(photo, min_face):
+    import facenet_pytorch
+
+    crowd = np.hstack((photo[::2, ::2], photo[40:340, 130:386]))
+    theirs = facenet_pytorch.MTCNN(min_face_size=min_face, select_largest=False).detect(
+        crowd, landmarks=True
+    )
+    ours = torch_align.load(Path(facenet_pytorch.__file__).parent / "data").predict(
+        crowd, min_face=min_face
+    )
+    assert len(ours) >= 2
+    for found, expected in zip((ours.boxes, ours.scores, ours.points), theirs, strict=True):
+        np.testing.assert_allclose(found, expected.astype(float), atol=1e-2)
+
+
+def test_a_weight_file_cannot_run_code(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    (tmp_path / "pnet.pt").write_bytes(pickle.dumps(Payload(), 2))
+    with pytest.raises(ValueError, match=r"pnet\.pt: cannot be opened"):
+        torch_align.load(tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_pnet_in_bands_equals_pnet_whole(photo, monkeypatch):
+    model = torch_align.load("mtcnn").landmarker
+    image = model.pixels(Picture(photo))
+    whole = model.propose(image, 20, 1)
+    monkeypatch.setattr("torch_align.models.detectors.mtcnn._BAND_PIXELS", 9000)
+    torch.testing.assert_close(model.propose(image, 20, 1), whole, atol=0.01, rtol=0)

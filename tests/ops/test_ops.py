@@ -1,0 +1,82 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from torch_align.images.picture import Picture
+from torch_align.ops import (
+    Coverage,
+    build_pyramid,
+    cell_pooling,
+    histograms,
+    orientation_bins,
+    sample_patches,
+)
+
+COVER = Coverage(margin=0.5, finest=0.02, coarsest=0.15)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_pyramid_kernel_equals_its_definition(seed):
+    random = np.random.default_rng(seed)
+    height, width = np.exp(random.uniform(0.7, 6.3, 2)).astype(int)
+    pixels = random.integers(0, 256, (height, width, random.choice([1, 3])), np.uint8)
+    centre, half = random.uniform(0, (width - 1, height - 1)), np.exp(random.uniform(0.5, 5.5, 2))
+    boxes = [[*(centre - half), *(centre + half)]]
+    tensor = torch.from_numpy(pixels).permute(2, 0, 1) / 255
+    defined = build_pyramid([tensor.clone().requires_grad_()], boxes, COVER)
+    assert defined.pixels.requires_grad
+    for image in (tensor, Picture(pixels), Picture(pixels[..., ::-1].copy(), "bgr")):
+        fast = build_pyramid([image], boxes, COVER)
+        assert fast.levels.equal(defined.levels)
+        torch.testing.assert_close(fast.pixels, defined.pixels)
+
+
+def test_pyramid_size_depends_on_the_box_and_not_on_the_picture():
+    def size(side, box):
+        picture = Picture(np.broadcast_to(np.uint8(9), (side, side, 3)))
+        return len(build_pyramid([picture], [box], COVER).pixels)
+
+    assert size(400, [100, 100, 200, 200]) == size(15_000, [100, 100, 200, 200])
+    assert size(4000, [800, 800, 1600, 1600]) == size(400, [100, 100, 200, 200])
+
+
+@pytest.mark.parametrize("step", [(0.6, 0.0), (2.0, 1.0), (-3.0, 6.0)])
+def test_every_level_samples_the_original_coordinates(step, device):
+    ys, xs = torch.meshgrid(torch.arange(300.0), torch.arange(300.0), indexing="ij")
+    ramp = ((xs + 2 * ys) / 900).unsqueeze(0).to(device)
+    pyramid = build_pyramid([ramp], [[120, 120, 180, 180]], COVER)
+    centre, axis = (
+        torch.tensor([[[151.3, 148.9]]], device=device),
+        torch.tensor([step], device=device),
+    )
+    patch = sample_patches(pyramid, centre, axis, 3)[0, ..., 0].cpu() * 900
+    (dx, dy), ticks = step, torch.tensor([-1.0, 0, 1])
+    expected = 151.3 + 2 * 148.9 + ticks * (dx + 2 * dy) + ticks.unsqueeze(1) * (2 * dx - dy)
+    torch.testing.assert_close(patch, expected)
+
+
+@pytest.mark.parametrize("period", [2, 3, 5])
+def test_stripes_finer_than_the_step_do_not_alias(period):
+    stripes = (0.5 + 0.5 * (torch.arange(900) * 2 * math.pi / period).cos()).expand(1, 900, 900)
+    pyramid = build_pyramid([stripes], [[250, 250, 650, 650]], COVER)
+    patch = sample_patches(pyramid, torch.full((1, 1, 2), 450.0), torch.tensor([[15.5, 0]]), 12)
+    assert patch.std() < 0.1 * stripes.std()
+
+
+@pytest.mark.parametrize("orientations", [4, 8, 9])
+def test_a_ramp_votes_for_its_own_direction(orientations):
+    ticks = torch.arange(8.0)
+    for index in range(orientations):
+        angle = 2 * math.pi * index / orientations
+        patch = (ticks * math.cos(angle) + ticks.unsqueeze(1) * math.sin(angle)).view(1, 8, 8, 1)
+        result = histograms(patch, cell_pooling(2, 6), orientation_bins(orientations))
+        assert result.shape == (1, orientations, 2, 2, 1)
+        assert result[0, index].square().sum() > 0.99
+
+
+def test_a_flat_patch_has_finite_gradients():
+    patch = torch.zeros(1, 8, 8, 1, requires_grad=True)
+    histograms(patch, cell_pooling(2, 6), orientation_bins(8)).sum().backward()
+    assert patch.grad.isfinite().all()

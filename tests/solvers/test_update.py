@@ -1,0 +1,216 @@
+import json
+import shutil
+
+import lightning
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torchvision.ops import box_iou
+
+import torch_align
+from tests.helpers import (
+    REPOSITORY,
+    cartoon,
+    network_cascade,
+    pts_text,
+    quiet_trainer,
+    random_cascade,
+    small_cascade,
+    weights,
+)
+from torch_align import (
+    FIVE,
+    IBUG68,
+    Aligner,
+    ClosedFormFit,
+    GradientFit,
+    IncrementalFit,
+    LandmarkDataModule,
+    Phase,
+)
+from torch_align.cli import main
+from torch_align.formats.labels.pts import read_pts
+from torch_align.solvers import DeltaR
+
+
+def faces(count, seed, negative=True):
+    random = np.random.default_rng(seed)
+    images, points = zip(*(cartoon(random) for _ in range(count)), strict=True)
+    return [255 - image if negative else image for image in images], np.stack(points)
+
+
+def error(aligner, images, points):
+    boxes = FIVE.boxes(torch.tensor(points)) + 2
+    found = torch.cat([aligner.predict(*face).points for face in zip(images, boxes, strict=True)])
+    return (found - torch.tensor(points)).norm(dim=2).mean().item()
+
+
+@pytest.fixture(scope="module", params=["linear", "network"])
+def path(request, cartoons, tmp_path_factory):
+    lightning.seed_everything(0, verbose=False)
+    if request.param == "linear":
+        module = ClosedFormFit(small_cascade())
+    else:
+        module = GradientFit(network_cascade(), [Phase(8, None, 0.01)])
+    data = LandmarkDataModule(cartoons, copies=4, batch_size=16)
+    quiet_trainer(limit_val_batches=0).fit(module, data)
+    path = tmp_path_factory.mktemp("model") / "model.safetensors"
+    Aligner(module.cascade).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def negatives(tmp_path_factory):
+    root = tmp_path_factory.mktemp("negatives")
+    for index, (image, points) in enumerate(zip(*faces(40, seed=5), strict=True)):
+        Image.fromarray(image).save(root / f"face{index}.png")
+        (root / f"face{index}.pts").write_text(pts_text(points))
+    return root
+
+
+def test_new_faces_are_learned_and_old_ones_kept_unlike_by_the_papers_rule(path, device):
+    new, old = faces(20, seed=2), faces(20, seed=3, negative=False)
+    plain, updated, paper = (torch_align.load(path, device=device) for _ in range(3))
+    updated.update(*faces(30, seed=1))
+    paper.update(*faces(30, seed=1), remember=False)
+    plain, updated, paper = plain.cpu(), updated.cpu(), paper.cpu()
+    assert error(updated, *new) < 0.5 * error(plain, *new)
+    assert error(updated, *old) < min(1.5 * error(plain, *old), 0.5 * error(paper, *old))
+
+
+def test_an_updated_model_saves_loads_and_updates_again(path, tmp_path):
+    kept = torch_align.load(path)
+    kept.update(*faces(2, seed=1))
+    kept.save(tmp_path / "mine.safetensors")
+    loaded = torch_align.load(tmp_path / "mine.safetensors")
+    assert loaded.landmarker.stages[0].regressor.memory["updated"] is not None
+    for aligner in (kept, loaded):
+        (image,), points = faces(1, seed=2)
+        aligner.update(image, points[0])
+    torch.testing.assert_close(loaded.state_dict(), kept.state_dict())
+    assert [update["faces"] for update in loaded.card.updates] == [2, 1]
+
+
+def test_five_points_improve_a_68_point_model(photo, photo_face):
+    aligner, box = torch_align.load("face68"), photo_face.boxes
+    labels = IBUG68.convert(photo_face.points, FIVE) + torch.tensor([6, 0])
+
+    def distances():
+        return (IBUG68.convert(aligner.predict(photo, box).points, FIVE) - labels).norm(dim=2)
+
+    before = distances()
+    aligner.update([photo], labels, inertia=2)
+    assert (distances() < 0.7 * before).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda i, p: (i, p * np.nan), "face 0 has fewer than two labelled points"),
+        (lambda i, p: (i, p[:, :4]), r"face 0 has points of shape \(4, 2\)"),
+        (lambda i, p: (i, [p[0], p[1], np.zeros((68, 2))]), "face 2 has points of shape"),
+        (lambda i, p: (i, p[:2]), "3 images but 2 sets of points"),
+        (lambda i, p: (i, p, [[0, 0, 50, 50]]), "3 images but 1 boxes"),
+        (lambda i, p: (i, p / 96), "face 0: .*not fractions"),
+        (lambda i, p: (i, p / 96, [[20, 20, 70, 70]] * 3), "face 0: .*do not fit its box"),
+        (lambda i, p: (i, p + 500), "face 0: .*off the 96 x 96 picture"),
+        (lambda i, p: ([*i[:2], "gone.jpg"], p), "gone.jpg: no such file"),
+        (lambda i, p: ([], []), "at least one face"),
+    ],
+)
+def test_bad_labels_are_refused_and_change_nothing(path, change, message):
+    aligner = torch_align.load(path)
+    with pytest.raises((ValueError, OSError), match=message):
+        aligner.update(*change(*faces(3, seed=1)))
+    torch.testing.assert_close(aligner.state_dict(), torch_align.load(path).state_dict())
+    assert not aligner.card.updates
+
+
+def test_an_interrupted_update_changes_neither_the_model_nor_its_file(
+    path, negatives, tmp_path, monkeypatch
+):
+    def step_once(self, step=DeltaR.step):
+        step(self)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(DeltaR, "step", step_once)
+    aligner, mine = torch_align.load(path), shutil.copy(path, tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        aligner.update(*faces(1, seed=1))
+    torch.testing.assert_close(aligner.state_dict(), torch_align.load(path).state_dict())
+    assert main(["update", mine, str(negatives), "--out", mine]) == 130
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [path.read_bytes()]
+
+
+def test_a_failed_lightning_update_puts_the_model_back(path, negatives):
+    class Fail(lightning.Callback):
+        def on_train_epoch_end(self, trainer, module):
+            raise MemoryError
+
+    cascade, data = torch_align.load(path).landmarker, LandmarkDataModule(negatives, copies=1)
+    with pytest.raises(MemoryError):
+        quiet_trainer(callbacks=[Fail()]).fit(IncrementalFit(cascade), data)
+    images, points, boxes = next(iter(data.train_dataloader()))[:3]
+    loader = torch.utils.data.DataLoader([(images, points * torch.nan, boxes)], batch_size=None)
+    with pytest.raises(ValueError, match="fewer than two"):
+        quiet_trainer().fit(IncrementalFit(cascade), loader)
+    torch.testing.assert_close(cascade.state_dict(), torch_align.load(path).landmarker.state_dict())
+
+
+def test_labels_that_miss_their_boxes_are_refused_by_both_commands(path, tmp_path, capsys):
+    (image,), (points,) = faces(1, seed=1)
+    Image.fromarray(image).save(tmp_path / "a.png")
+    (tmp_path / "a.pts").write_text(pts_text(points / 96))
+    (tmp_path / "boxes.csv").write_text("image,x0,y0,x1,y1\na.png,20,20,70,70")
+    out, config = tmp_path / "mine.safetensors", REPOSITORY / "configs" / "update.yaml"
+    fit = ["fit", "--config", config, "--model.model", path, "--data.root", tmp_path]
+    fit += ["--trainer.default_root_dir", tmp_path, "--output", out]
+    for command in (["update", path, tmp_path, "--out", out], fit):
+        assert (main([*map(str, command)]), out.exists()) == (1, False)
+        assert "a.png: its points" in capsys.readouterr().err
+
+
+def test_a_few_labelled_points_imply_the_whole_faces_box(aligner, photo_face):
+    labels = torch.full_like(photo_face.points, torch.nan)
+    labels[:, [30, 36, 45]] = photo_face.points[:, [30, 36, 45]]
+    assert box_iou(aligner.landmarker.boxes_for(labels), photo_face.boxes) > 0.6
+
+
+def test_a_callers_modes_and_numbers_do_not_matter(path, negatives, tmp_path):
+    plain, frozen = torch_align.load(path), torch_align.load(path).requires_grad_(False)
+    points = [read_pts(negatives / "face0.pts")] * 2
+    plain.update([negatives / "face0.png"] * 2, points, inertia=50)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        frozen.update([Image.open(negatives / "face0.png")] * 2, points, inertia=np.int64(50))
+    frozen.save(tmp_path / "mine.safetensors")
+    torch.testing.assert_close(weights(frozen), weights(plain))
+
+
+def test_a_model_without_a_memory_is_not_left_to_forget():
+    aligner = Aligner(random_cascade())
+    with pytest.raises(ValueError, match="no memory"):
+        aligner.update(*faces(1, seed=1))
+    aligner.update(*faces(1, seed=1), remember=False)
+    assert not weights(aligner.landmarker).equal(weights(random_cascade()))
+
+
+def test_the_command_reports_on_faces_that_it_set_aside(path, negatives, tmp_path, capsys):
+    out = tmp_path / "mine.safetensors"
+    assert main(["update", str(path), str(negatives), "--out", str(out)]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["learned_from"] + report["set_aside"] == 40
+    assert report["error_after"] < 0.5 * report["error_before"]
+    assert torch_align.load(out).card.updates[0]["faces"] == report["learned_from"]
+
+
+def test_the_config_updates_and_logs_to_tensorboard(path, negatives, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = ["--model.model", str(path), "--data.root", str(negatives), "--data.copies", "8"]
+    config = str(REPOSITORY / "configs" / "update.yaml")
+    assert main(["fit", "--config", config, *options, "--output", "mine.safetensors"]) == 0
+    updated, new = torch_align.load("mine.safetensors"), faces(20, seed=2)
+    assert error(updated, *new) < 0.5 * error(torch_align.load(path), *new)
+    events = EventAccumulator(str(next(tmp_path.rglob("version_0")))).Reload()
+    assert len(events.Scalars("validation/nme")) >= len(updated.landmarker.stages)

@@ -1,0 +1,1 @@
+"""Files: the model file, dlib's and MTCNN's, and labels."""

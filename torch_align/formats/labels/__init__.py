@@ -1,0 +1,1 @@
+"""Label files: a module for each format."""

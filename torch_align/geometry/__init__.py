@@ -1,0 +1,1 @@
+"""Similarities, boxes, schemes, head pose, and the faces that they describe."""

@@ -1,0 +1,76 @@
+"""Similarities and the reference face. Points are (x, y)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# Keeps the fit finite when all points coincide.
+MIN_SPREAD = 1e-12
+
+
+class Similarity(NamedTuple):
+    """A batch of maps (x, y) -> (a x - b y, b x + a y) + shift.
+
+    Attributes:
+        axis: (..., 2) the pair (a, b), which is where the unit x vector goes.
+        shift: (..., 2)
+    """
+
+    axis: Tensor
+    shift: Tensor
+
+    def __call__(self, points: Tensor) -> Tensor:
+        """Map (..., L, 2) points."""
+        return self.turn(points) + self.shift.unsqueeze(-2)
+
+    def turn(self, vectors: Tensor) -> Tensor:
+        """Rotate and scale (..., L, 2) vectors, without the shift."""
+        a, b = self.axis[..., :1], self.axis[..., 1:]
+        x, y = vectors.unbind(-1)
+        return torch.stack((a * x - b * y, b * x + a * y), -1)
+
+    def inverse(self) -> "Similarity":
+        """The map back."""
+        a, b = self.axis.unbind(-1)
+        axis = torch.stack((a, -b), -1) / (a * a + b * b).clamp_min(MIN_SPREAD).unsqueeze(-1)
+        turned = Similarity(axis, self.shift).turn(self.shift.unsqueeze(-2))
+        return Similarity(axis, -turned.squeeze(-2))
+
+
+def fit_similarity(source: Tensor, target: Tensor) -> Similarity:
+    """The least-squares similarity from (..., L, 2) `source` to `target`.
+
+    With the reference face as the target, this is the face projection transform (FPT).
+    A point that is NaN on either side is left out.
+
+    >>> square = torch.tensor([[0.0, 0], [1, 0], [1, 1], [0, 1]])
+    >>> fit_similarity(square, 3 * square + 1).axis
+    tensor([3., 0.])
+    """
+    known = (source.isfinite() & target.isfinite()).all(-1, keepdim=True)
+    count = known.sum(-2, keepdim=True).clamp_min(1)
+    source, target = source.where(known, 0), target.where(known, 0)
+    source_centre = source.sum(-2, keepdim=True) / count
+    target_centre = target.sum(-2, keepdim=True) / count
+    x, y = ((source - source_centre) * known).unbind(-1)
+    u, v = (target - target_centre).unbind(-1)
+    spread = (x * x + y * y).sum(-1, keepdim=True).clamp_min(MIN_SPREAD)
+    axis = torch.stack(((x * u + y * v).sum(-1), (x * v - y * u).sum(-1)), -1) / spread
+    shift = target_centre - Similarity(axis, axis).turn(source_centre)
+    return Similarity(axis, shift.squeeze(-2))
+
+
+def procrustes_mean(shapes: Tensor, size: float = 400.0, rounds: int = 5) -> Tensor:
+    """The reference face of (N, L, 2) shapes, by generalised Procrustes analysis.
+
+    It is centred on the origin, leans as the shapes do on average, and the longer side of its
+    extent is `size`. NaN marks an unlabelled point.
+    """
+    aligned = shapes - shapes.nanmean(1, keepdim=True)
+    aligned = aligned / aligned.square().nanmean((1, 2), keepdim=True).sqrt()
+    for _ in range(rounds):
+        aligned = fit_similarity(shapes, aligned.nanmean(0))(shapes)
+    mean = aligned.nanmean(0)
+    mean = mean - mean.mean(0)
+    return mean * size / (mean.amax(0) - mean.amin(0)).max()

@@ -1,0 +1,1 @@
+"""Reading pictures and video, augmentation, crops and drawing."""

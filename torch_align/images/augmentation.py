@@ -1,0 +1,220 @@
+"""Random changes to training faces."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from torch_align.arrays import Array
+from torch_align.geometry.schemes import Scheme
+from torch_align.images.eyelids import shut_eyes
+from torch_align.images.picture import Picture
+
+# An augmented face's picture is this many box sizes across.
+_CANVAS = 2.0
+_MESH = 32
+
+
+class Example(NamedTuple):
+    """A labelled face: uint8 pixels (grey, for training), (L, 2) points and a (4,) box."""
+
+    pixels: Array
+    points: Array
+    box: Array
+
+    def mirrored(self, scheme: Scheme) -> "Example":
+        flip = np.array([[self.pixels.shape[1] - 1, 0], [-1, 1]], np.float32)
+        points, corners = (flip[0] + flip[1] * p for p in (self.points, self.box.reshape(2, 2)))
+        return Example(cv2.flip(self.pixels, 1), points[scheme.mirror], np.sort(corners, 0).ravel())
+
+
+def cut_out(
+    picture: Picture, points: Array, box: Array, largest: float, mean_grey: bool = False
+) -> Example:
+    """The surroundings of a face, in grey, shrunk if its box is over `largest` pixels.
+
+    The grey is luma, or the channels' mean that trees read.
+    """
+    size = math.sqrt((box[2] - box[0]) * (box[3] - box[1]))
+    # On the pyramid's grid of blocks, so that a face scores the same as in its whole picture.
+    left, top = (max(0, math.floor((value - size) / 64) * 64) for value in box[:2])
+    right = min(picture.width, math.ceil(box[2] + size))
+    bottom = min(picture.height, math.ceil(box[3] + size))
+    pixels = picture.rgb((left, top, right, bottom))
+    # Less a third, rounding is dlib's rounding down.
+    weights = np.array([[1 / 3, 1 / 3, 1 / 3, -1 / 3]])
+    pixels = (
+        cv2.transform(pixels, weights) if mean_grey else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    )
+    corner = np.array([left, top], np.float32)
+    face = Example(pixels, points - corner, box - np.tile(corner, 2))
+    scale = max(largest / size, 1 / min(pixels.shape))
+    return resize_and_roll(face, scale) if scale < 1 else face
+
+
+def resize_and_roll(face: Example, scale: float = 1, roll: float = 0) -> Example:
+    """The face resized, and rolled by some degrees about the centre of its upright box."""
+    pixels, points, box = face
+    if roll:
+        turn = cv2.getRotationMatrix2D(((box[:2] + box[2:]) / 2).tolist(), roll, 1)
+        pixels = cv2.warpAffine(pixels, turn, pixels.shape[1::-1], flags=cv2.INTER_CUBIC)
+        points = (points @ turn[:, :2].T + turn[:, 2]).astype(np.float32)
+    interpolation = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
+    pixels = cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=interpolation)
+    return Example(pixels, (points + 0.5) * scale - 0.5, (box + 0.5) * scale - 0.5)
+
+
+def degrade(
+    pixels: Array, random: np.random.Generator, gamma: float, blur: float, noise: float
+) -> Array:
+    """uint8 pixels under other lighting and, three times in ten each, blurred and noisy."""
+    if blur and random.random() < 0.3:
+        pixels = cv2.GaussianBlur(pixels, (0, 0), random.uniform(0.3, 1) * blur)
+    if gamma:
+        contrast = 1 - gamma * random.random() ** 2
+        curve = np.linspace(0, 1, 256) ** math.exp(random.uniform(-gamma, gamma)) * contrast
+        curve += (1 - contrast) * random.random() ** 2
+        pixels = cv2.LUT(pixels, np.rint(255 * curve).astype(np.uint8))
+    if noise and random.random() < 0.3:
+        grain = random.integers(0, 256, pixels.shape, np.uint8)
+        gain = random.uniform(0, noise) / math.sqrt(256**2 / 12)
+        pixels = cv2.addWeighted(pixels, 1, grain, gain, -127.5 * gain)
+    return pixels
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """How a training face is varied. Distances are in box sizes.
+
+    Attributes:
+        mirror: Flip half of the faces, and swap their left and right points.
+        roll: The standard deviation of the rotation, in degrees. The box stays upright.
+        stretch: The standard deviation of the logarithm of the change in aspect.
+        turn: The standard deviation, in degrees, of a made-up turn and nod of the head: the face
+            is treated as a dome, and its middle slides further than its edge.
+        bend: The standard deviation of a smooth random warp, which makes new face shapes.
+        sizes: The range of the box's size afterwards, in pixels.
+        occlusion: The share of faces that are partly covered by a piece of their surroundings.
+        clutter: The share of faces partly covered by a piece of another face's picture. Twice as
+            many have their own picture pasted on such a piece, so that its border means little.
+        blink: The share of faces whose eyes are drawn partly or fully shut, if they have lids.
+        gamma: The largest change in the logarithm of gamma, and the largest loss of contrast.
+        blur: The largest standard deviation of a blur.
+        noise: The largest standard deviation of added noise, in grey levels.
+    """
+
+    mirror: bool = True
+    roll: float = 14.0
+    stretch: float = 0.06
+    turn: float = 12.0
+    bend: float = 0.015
+    sizes: tuple[float, float] = (64.0, 180.0)
+    occlusion: float = 0.3
+    clutter: float = 0.0
+    blink: float = 0.0
+    gamma: float = 0.5
+    blur: float = 0.012
+    noise: float = 6.0
+
+    def __call__(
+        self, face: Example, scheme: Scheme, random: np.random.Generator, other: Array | None = None
+    ) -> Example:
+        """A varied copy. `other` is the grey picture that clutter is taken from."""
+        if self.blink and random.random() < self.blink:
+            face = Example(*shut_eyes(face.pixels, face.points, scheme, random), face.box)
+        size = math.exp(random.uniform(*np.log(self.sizes)))
+        flip = self.mirror and random.random() < 0.5
+        behind = other if other is not None and random.random() < 2 * self.clutter else None
+        pixels, points, box = self._warp(face, size, flip, behind, random)
+        if other is not None and random.random() < self.clutter:
+            _occlude(pixels, size, random, other)
+        if random.random() < self.occlusion:
+            _occlude(pixels, size, random)
+        pixels = degrade(pixels, random, self.gamma, self.blur * size, self.noise)
+        return Example(pixels, points[scheme.mirror] if flip else points, box)
+
+    def _warp(
+        self,
+        face: Example,
+        size: float,
+        flip: bool,
+        behind: Array | None,
+        random: np.random.Generator,
+    ) -> Example:
+        centre, sides = (face.box[:2] + face.box[2:]) / 2, face.box[2:] - face.box[:2]
+        old_size = math.sqrt(sides.prod())
+        angle = math.radians(random.normal(0, self.roll))
+        aspect = math.exp(random.normal(0, self.stretch) / 2)
+        rotation = np.array(
+            [[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]]
+        )
+        # From the upright face, in box sizes from its centre, to the new picture.
+        forward = np.diag([-aspect if flip else aspect, 1 / aspect]) @ rotation * size
+        side = round(_CANVAS * max(size, size * sides.max() / old_size / 1.3))
+        middle = (side - 1) / 2
+        displacement = self._displacement(random)
+
+        ticks = (np.arange(_MESH + 2) - 0.5) * side / _MESH - 0.5 - middle
+        mesh = np.stack(np.meshgrid(ticks, ticks), -1) @ np.linalg.inv(forward)
+        source = (mesh - displacement(mesh)) * old_size + centre
+        backdrop = None if behind is None else _piece(behind, side, random)
+        pixels = _remap(face.pixels, source.astype(np.float32), side, backdrop)
+
+        # The picture needs the warp backwards and the points need it forwards: invert it.
+        points = original = (face.points - centre) / old_size
+        for _ in range(6):
+            points = original + displacement(points)
+        half = sides / old_size * (aspect, 1 / aspect) * size / 2
+        box = np.concatenate((middle - half, middle + half))
+        return Example(
+            pixels, (points @ forward + middle).astype(np.float32), box.astype(np.float32)
+        )
+
+    def _displacement(self, random: np.random.Generator) -> Callable[[Array], Array]:
+        slide = np.radians(random.normal(0, self.turn, 2).clip(-30, 30)) * (0.45, 0.3)
+        waves, phases = random.normal(0, 3, (2, 4)), random.uniform(0, 2 * math.pi, 4)
+        heights = random.normal(0, self.bend / math.sqrt(2), (4, 2))
+
+        def displacement(xy: Array) -> Array:
+            # In float32, where NumPy's sines are ten times as fast.
+            flat = xy.reshape(-1, 2)
+            dome = np.exp(np.square(flat) @ [[-5.0], [-2.5]], dtype=np.float32)
+            ripple = np.sin(flat @ waves + phases, dtype=np.float32) @ heights
+            return ((dome - 0.4) * slide + ripple).reshape(xy.shape)
+
+        return displacement
+
+
+def _remap(pixels: Array, mesh: Array, side: int, backdrop: Array | None) -> Array:
+    """Warp by a coarse mesh of source positions that reaches half a cell past each edge."""
+    scale = _MESH / side
+    grow = np.array([[scale, 0, scale / 2 + 0.5], [0, scale, scale / 2 + 0.5]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    xs, ys = (cv2.warpAffine(part, grow, (side, side), flags=flags) for part in cv2.split(mesh))
+    border = cv2.BORDER_REPLICATE if backdrop is None else cv2.BORDER_TRANSPARENT
+    return cv2.remap(pixels, xs, ys, cv2.INTER_LINEAR, backdrop, border)
+
+
+def _piece(pixels: Array, side: int, random: np.random.Generator) -> Array:
+    """A square from a picture, resized, and on its side so that it holds no upright face."""
+    length = max(1, int(min(pixels.shape) * random.uniform(0.1, 0.4)))
+    top, left = (random.integers(total - length + 1) for total in pixels.shape)
+    return cv2.resize(cv2.transpose(pixels[top : top + length, left : left + length]), (side, side))
+
+
+def _occlude(
+    pixels: Array, size: float, random: np.random.Generator, other: Array | None = None
+) -> None:
+    """Cover an ellipse near the middle with a piece of `other`, or with what is in a corner."""
+    side = max(int(0.7 * size), 1)
+    x, y = ((len(pixels) - side) / 2 + random.uniform(-0.5, 0.5, 2) * size).astype(int)
+    u, v = random.integers(0, 2, 2) * (len(pixels) - side)
+    mask = np.zeros((side, side), np.uint8)
+    axes = (random.uniform(0.15, 0.5, 2) * side).astype(int).tolist()
+    cv2.ellipse(mask, (side // 2, side // 2), axes, random.uniform(0, 180), 0, 360, (1,), -1)
+    corner = pixels[v : v + side, u : u + side]
+    cover = corner.T.copy() if other is None else _piece(other, side, random)
+    np.copyto(pixels[y : y + side, x : x + side], cover, where=mask.view(bool))

@@ -1,0 +1,190 @@
+"""Aligned crops: each face moved, turned and scaled onto a template."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import grid_sample, interpolate
+
+from torch_align.geometry.boxes import extent
+from torch_align.geometry.faces import Faces
+from torch_align.geometry.schemes import FIVE, SCHEMES, Scheme
+from torch_align.geometry.similarity import Similarity, fit_similarity
+from torch_align.images.picture import Channels, ImageLike, Picture, check_size
+from torch_align.threads import survive_fork
+
+
+class Template(NamedTuple):
+    """Where a face's points go in a crop.
+
+    Attributes:
+        points: (K, 2) the five points, or one for each of the faces' own. NaN leaves one out.
+        size: The crop's side, or its width and height.
+    """
+
+    points: Any
+    size: int | tuple[int, int]
+
+
+TEMPLATES = {
+    # As InsightFace has it.
+    "arcface": Template(
+        [
+            (38.2946, 51.6963),
+            (73.5318, 51.5014),
+            (56.0252, 71.7366),
+            (41.5493, 92.3655),
+            (70.7299, 92.2041),
+        ],
+        112,
+    ),
+    # The five-point form that face restoration models such as GFPGAN use.
+    "ffhq": Template(
+        [
+            (192.98138, 239.94708),
+            (318.90277, 240.1936),
+            (256.63416, 314.01935),
+            (201.26117, 371.41043),
+            (313.08905, 371.15118),
+        ],
+        512,
+    ),
+}
+
+
+class Crops(NamedTuple):
+    """The aligned crops of N faces.
+
+    Attributes:
+        images: (N, 3, H, W) RGB in [0, 1], or in a float tensor's own range; 0 past the edge.
+        transform: From the pictures' pixels to the crops'.
+    """
+
+    images: Tensor
+    transform: Similarity
+
+    def to_crop(self, points: Tensor) -> Tensor:
+        """(N, K, 2) points in the pictures, as they lie in the crops."""
+        return self.transform(points)
+
+    def to_picture(self, points: Tensor) -> Tensor:
+        """(N, K, 2) points in the crops, as they lie in the pictures."""
+        return self.transform.inverse()(points)
+
+    @property
+    def matrices(self) -> Tensor:
+        """(N, 2, 3) the transform, as `cv2.warpAffine` takes it."""
+        (a, b), (x, y) = self.transform.axis.unbind(1), self.transform.shift.unbind(1)
+        return torch.stack((a, -b, x, b, a, y), 1).unflatten(1, (2, 3))
+
+
+def crop_faces(
+    image: ImageLike,
+    points: Any,
+    template: str | Template = "arcface",
+    size: int | None = None,
+    *,
+    scheme: Scheme | None = None,
+    channels: Channels = "rgb",
+) -> Crops:
+    """Align faces by the least-squares similarity from their points to a template's.
+
+    Gradients reach the points, and a float tensor's pixels. A face that is shrunk is filtered
+    first, against aliasing.
+
+    Args:
+        image: One picture with all of the faces, as `predict` takes it; or a (N, C, H, W) float
+            tensor with one in each.
+        points: What `predict` gave, or (N, L, 2) points.
+        template: "arcface" (112 pixels), "ffhq" (512) or a `Template`.
+        size: Scales the template to this width.
+        scheme: What the points mean, if it is not the built-in scheme with their count.
+        channels: "bgr" for OpenCV's arrays. The crops are RGB either way.
+
+    >>> points = 2 * torch.tensor([TEMPLATES["arcface"].points])
+    >>> crops = crop_faces(torch.rand(3, 300, 300), points)
+    >>> crops.images.shape, round(crops.matrices[0, 0, 0].item(), 3)
+    (torch.Size([1, 3, 112, 112]), 0.5)
+    """
+    survive_fork()
+    if isinstance(points, Faces):
+        points, scheme = points.points, points.scheme
+    target, (width, height) = _resolved(template, size)
+    points = points if isinstance(points, Tensor) else torch.tensor(np.array(points, np.float32))
+    points = points.to(torch.promote_types(points.dtype, torch.float32))
+    if points.ndim not in (2, 3) or points.shape[-1] != 2:
+        raise ValueError(f"points must be (N, L, 2), not {tuple(points.shape)}")
+    points = points[None] if points.ndim == 2 else points
+    if points.shape[1] != len(target):
+        scheme = scheme or next((s for s in SCHEMES.values() if len(s) == points.shape[1]), None)
+        if scheme is None or len(scheme) != points.shape[1] or len(target) != len(FIVE):
+            raise ValueError(f"a template of {len(target)} points cannot place {points.shape[1]}")
+        points = scheme.convert(points, FIVE)
+    images = _one_a_face(image, len(points), channels)
+    if images and isinstance(images[0], Tensor):
+        points = points.to(images[0].device)
+    transform = fit_similarity(points, target.to(points).expand_as(points))
+    scales = transform.axis.detach().norm(dim=1)
+    if (bad := ~((scales > 1e-6) & (scales < 1e6))).any():
+        raise ValueError(f"face {int(bad.int().argmax())} needs two finite points that are apart")
+    crops, back = [points.new_zeros(0, 3, height, width)], transform.inverse()
+    for each, axis, shift in zip(images, *back, strict=True):
+        crops.append(_warp(each, Similarity(axis, shift), width, height).expand(1, 3, -1, -1))
+    return Crops(torch.cat(crops), transform)
+
+
+def _resolved(template: str | Template, width: int | None) -> tuple[Tensor, tuple[int, int]]:
+    if isinstance(template, str):
+        if template not in TEMPLATES:
+            raise ValueError(f"unknown template {template!r}; there are {', '.join(TEMPLATES)}")
+        template = TEMPLATES[template]
+    points, size = torch.as_tensor(template[0]).double(), np.broadcast_to(template[1], 2)
+    if points.ndim != 2 or points.shape[1] != 2 or min(*size, 1 if width is None else width) < 1:
+        raise ValueError("a crop needs a positive size, and a template of (K, 2) points")
+    # Scaled about pixel 0, as the code that these templates come from does.
+    scale = 1 if width is None else width / size[0]
+    sides = max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+    check_size(*sides, "the crop")
+    return points * scale, sides
+
+
+def _one_a_face(image: Any, faces: int, channels: Channels) -> Sequence[Tensor | Picture]:
+    if not (isinstance(image, Tensor) and image.is_floating_point() and image.ndim >= 3):
+        return [Picture.of(image, channels)] * faces
+    if (
+        image.ndim > 4
+        or image.shape[-3] not in (1, 3, 4)
+        or (image.ndim == 4 and len(image) != faces)
+    ):
+        raise ValueError(f"need (C, H, W) or ({faces}, C, H, W) images, not {tuple(image.shape)}")
+    image = image[..., :3, :, :]
+    image = image.flip(-3) if channels == "bgr" else image
+    return list(image) if image.ndim == 4 else [image] * faces
+
+
+def _warp(image: Tensor | Picture, back: Similarity, width: int, height: int) -> Tensor:
+    """(1, C, height, width), from the part of the picture that the crop covers."""
+    ticks = [torch.arange(length).to(back.axis) for length in (width, height)]
+    places = back(torch.stack(torch.meshgrid(*ticks, indexing="xy"), 2).flatten(0, 1))
+    step = back.axis.detach().norm().item()
+    size = image.shape[:0:-1] if isinstance(image, Tensor) else (image.width, image.height)
+    low, high = extent(places.detach()[[0, width - 1, -width, -1]]).view(2, 2).tolist()
+    left, top = (
+        min(max(math.floor(v - 2 * step - 1), 0), n - 1) for v, n in zip(low, size, strict=True)
+    )
+    right, bottom = (min(math.ceil(v + 2 * step + 2), n) for v, n in zip(high, size, strict=True))
+    right, bottom = max(right, left + 1), max(bottom, top + 1)
+    if isinstance(image, Tensor):
+        part = image[None, :, top:bottom, left:right].to(places)
+    else:
+        part = torch.tensor(image.rgb((left, top, right, bottom))).permute(2, 0, 1)[None]
+        part = part.to(places).div_(255)
+    sides = places.new_tensor([right - left, bottom - top])
+    if step > 1:
+        smaller = [max(round(length / step), 1) for length in part.shape[2:]]
+        part = interpolate(part, smaller, mode="bilinear", antialias=True)
+    grid = (places - places.new_tensor([left, top]) + 0.5) * (2 / sides) - 1
+    return grid_sample(part, grid.view(1, height, width, 2), align_corners=False)

@@ -1,0 +1,90 @@
+"""Landmarks drawn over their pictures."""
+
+from itertools import pairwise
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_align.arrays import Array
+from torch_align.geometry.boxes import box_size
+from torch_align.geometry.faces import Faces
+from torch_align.geometry.head import head_of
+from torch_align.geometry.schemes import Scheme
+from torch_align.images.picture import ImageLike, Picture
+
+_GREEN, _WHITE, _RED = (40, 220, 90), (255, 255, 255), (255, 60, 60)
+# OpenCV draws at sub-pixel positions given in fixed point.
+_BITS = 4
+_TILE = 256
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+
+
+def draw(image: ImageLike, points: Faces | Tensor | Array, scheme: Scheme | None = None) -> Array:
+    """An (H, W, 3) RGB uint8 copy of a picture, with landmarks and their outlines.
+
+    Args:
+        image: As `predict` takes it.
+        points: What `predict` gave, or (N, L, 2) points. Those that the face hides are left out.
+        scheme: What bare points mean.
+    """
+    canvas, ids = Picture.of(image).rgb().copy(), None
+    if isinstance(points, Faces):
+        scheme, ids, points = points.scheme, points.ids, points.points
+    points = torch.as_tensor(points).detach().float().cpu()
+    if scheme is None or points.shape[-2:] != (len(scheme), 2):
+        raise ValueError(f"points must be (N, L, 2) with a scheme of L, not {tuple(points.shape)}")
+    faces = points.reshape(-1, len(scheme), 2).numpy()
+    shown = np.isfinite(faces).all(2)
+    if head := head_of(scheme):
+        shown &= head.in_view(head.fit(faces).angles[:, 0])
+    for number, (face, seen) in enumerate(zip(faces, shown, strict=True)):
+        if not seen.any():
+            continue
+        width, fixed = max(np.ptp(face[seen], 0).prod() ** 0.5 / 150, 0.5), _fixed_point(face)
+        lines = [
+            fixed[[a, b]]
+            for run in scheme.outlines
+            for a, b in pairwise(run)
+            if seen[a] and seen[b]
+        ]
+        cv2.polylines(canvas, lines, False, _GREEN, max(round(width), 1), cv2.LINE_AA, _BITS)
+        _dots(canvas, face[seen], (1.3 if lines else 3) * width, _WHITE if lines else _GREEN)
+        if ids is not None:
+            corner = (face[seen].min(0) - (0, 8 * width)).astype(int).tolist()
+            cv2.putText(
+                canvas,
+                str(int(ids[number])),
+                corner,
+                _FONT,
+                0.8 * width,
+                _GREEN,
+                round(width + 1),
+                cv2.LINE_AA,
+            )
+    return canvas
+
+
+def draw_tile(
+    image: ImageLike, box: Tensor, points: Tensor, labels: Tensor, scheme: Scheme, caption: str
+) -> Array:
+    """A square close-up of one face, with its labels in red."""
+    scale = _TILE / (1.5 * box_size(box).item())
+    shift = _TILE / 2 - (box[:2] + box[2:]).cpu() / 2 * scale
+    matrix = np.array([[scale, 0, shift[0]], [0, scale, shift[1]]], np.float64)
+    tile = cv2.warpAffine(Picture.of(image).rgb(), matrix, (_TILE, _TILE))
+    _dots(tile, (labels.cpu() * scale + shift).numpy(), 1.5, _RED)
+    tile = draw(tile, (points.cpu() * scale + shift).unsqueeze(0), scheme)
+    tile[:28, :56] = 0
+    cv2.putText(tile, caption, (6, 20), _FONT, 0.6, _GREEN, 1, cv2.LINE_AA)
+    return tile
+
+
+def _fixed_point(points: Array) -> Array:
+    return np.rint(np.nan_to_num(points) * 2**_BITS).astype(np.int32)
+
+
+def _dots(canvas: Array, points: Array, radius: float, colour: tuple[int, int, int]) -> None:
+    for centre in _fixed_point(points[np.isfinite(points).all(1)]).tolist():
+        cv2.circle(canvas, centre, round(radius * 2**_BITS), colour, -1, cv2.LINE_AA, _BITS)

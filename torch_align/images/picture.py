@@ -1,0 +1,238 @@
+"""Pictures as callers have them, read a region at a time and without copying the rest."""
+
+import copy
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import cv2
+import numpy as np
+import torch
+from PIL import ExifTags, Image
+
+from torch_align.arrays import Array
+
+ImageLike: TypeAlias = "str | os.PathLike[str] | Image.Image | Array | torch.Tensor | Picture"
+Channels: TypeAlias = Literal["rgb", "bgr"]
+Region: TypeAlias = tuple[int, int, int, int]
+
+MOST_PIXELS = 250_000_000
+LUMA = (0.299, 0.587, 0.114)
+IMAGE_SUFFIXES: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".avif",
+    ".gif",
+    ".bmp",
+)
+IMAGE_SUFFIXES += (".tif", ".tiff", ".ppm", ".pgm")
+
+_WHITE = {"u1": 255.0, "u2": 65535.0, "f2": 1.0, "f4": 1.0, "f8": 1.0}
+# Resampling overshoots a little; 0-255, [-1, 1] and standardised pictures go well past this.
+_FLOAT_RANGE = (-0.25, 1.5)
+# A 16-bit picture that stays under this holds 8 or 12 bits, or is as good as black.
+_LEAST_16_BIT_PEAK = 4096
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+_LAYOUTS = "arrays are (H, W) or (H, W, C), tensors are (H, W) or (C, H, W), with C of 1, 3 or 4"
+
+
+class UnreadableImageError(OSError):
+    """A file cannot be decoded as a picture."""
+
+
+def check_size(width: int, height: int, name: str = "the image") -> None:
+    if width * height > MOST_PIXELS:
+        limit = f"the limit of {MOST_PIXELS // 10**6} megapixels"
+        raise ValueError(f"{name}, of {width:,} x {height:,} pixels, is past {limit}")
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
+    try:
+        # Given a path, Pillow maps some TIFFs into memory and then turns them wrongly.
+        with Path(path).open("rb") as file:
+            yield Image.open(file)
+        return
+    except FileNotFoundError:
+        raise FileNotFoundError(f"{path}: no such file") from None
+    except Image.UnidentifiedImageError:
+        is_heif = Path(path).suffix.lower() in (".heic", ".heif")
+        cause = "convert HEIC to JPEG first" if is_heif else "it is empty, damaged or not a picture"
+    except Exception as error:  # Decoders raise all kinds for damaged files.
+        cause = getattr(error, "strerror", None) or str(error)
+    raise UnreadableImageError(f"{path}: cannot be read: {cause}")
+
+
+def read_image(path: str | os.PathLike[str]) -> Image.Image:
+    """Decode a file, turned upright as its EXIF tag says."""
+    with _opened(path) as image:
+        return _upright(image)
+
+
+def _header(path: Path) -> tuple[tuple[int, int], int]:
+    """A file's size as stored, and its EXIF orientation."""
+    with _opened(path) as image:
+        orientation, size = image.getexif().get(ExifTags.Base.Orientation, 1), image.size
+        is_turned = image.format == "TIFF" and orientation in _SIDEWAYS  # Pillow has turned it.
+        return size[::-1] if is_turned else size, orientation
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """A file's width and height once it is upright, from its header alone."""
+    size, orientation = _header(path)
+    return size[::-1] if orientation in _SIDEWAYS else size
+
+
+class Picture:
+    """A path, PIL image, array or CHW tensor behind one interface. Alpha is ignored.
+
+    Attributes:
+        width, height: The upright size in pixels.
+        white: The pixel value of full brightness.
+        bgr: Whether `region` gives blue first.
+    """
+
+    def __init__(
+        self, image: ImageLike, channels: Channels = "rgb", check_range: bool = True
+    ) -> None:
+        if channels not in ("rgb", "bgr"):
+            raise ValueError(f"channels must be 'rgb' or 'bgr', not {channels!r}")
+        self._checks_range = check_range
+        self._source: Array | Image.Image
+        if isinstance(image, np.ndarray | torch.Tensor):
+            self._source = _pixel_array(image)
+            self.height, self.width = self._source.shape[:2]
+            self.white, self.bgr = _WHITE[self._source.dtype.str[1:]], channels == "bgr"
+        elif isinstance(image, str | os.PathLike | Image.Image):
+            self._source = _upright(image) if isinstance(image, Image.Image) else read_image(image)
+            self.width, self.height = self._source.size
+            self.white, self.bgr = {"I": 65535.0, "F": 1.0}.get(self._source.mode[0], 255.0), False
+        else:
+            kinds = "a path, a PIL image, an array or a tensor (several go in a list)"
+            raise TypeError(f"an image is {kinds}, not {type(image).__name__}")
+        if not self.width or not self.height:
+            raise ValueError(f"the image is empty: {self.width} x {self.height} pixels")
+        check_size(self.width, self.height)
+
+    @classmethod
+    def of(cls, image: ImageLike, channels: Channels = "rgb") -> "Picture":
+        return image if isinstance(image, Picture) else cls(image, channels)
+
+    def region(self, left: int, top: int, right: int, bottom: int) -> Array:
+        """Contiguous (H, W, 1 or 3) uint8 or float32 pixels, from 0 to `white`."""
+        if isinstance(self._source, Image.Image):
+            image = self._source
+            if (right - left, bottom - top) != image.size:
+                image = image.crop((left, top, right, bottom))
+            plain = image.mode in ("RGB", "L", "F") or image.mode[0] == "I"
+            pixels = np.atleast_3d(np.asarray(image if plain else image.convert("RGB")))
+        else:
+            pixels = self._source[top:bottom, left:right]
+        if pixels.dtype != np.uint8:
+            pixels = pixels.astype(np.float32, copy=False)
+        if pixels.shape[2] == 3 and pixels.strides[2] != pixels.itemsize:
+            # Ten times as fast as NumPy at interleaving planes.
+            pixels = cv2.merge([pixels[..., channel] for channel in range(3)])
+        pixels = np.ascontiguousarray(pixels)
+        if pixels.dtype != np.uint8 and self._checks_range:
+            self._check_range(pixels)
+        return pixels
+
+    def around(self, region: Region) -> tuple[Array, Region]:
+        """Read-only pixels, as `region` gives them, that hold the region; and where it lies."""
+        source = self._source
+        if (
+            isinstance(source, np.ndarray)
+            and source.dtype == np.uint8
+            and source.flags.c_contiguous
+        ):
+            pixels = source.view()
+        else:
+            pixels = self.region(*region).view()
+            region = 0, 0, pixels.shape[1], pixels.shape[0]
+        pixels.setflags(write=False)  # One compilation of a kernel serves read-only arrays too.
+        return pixels, region
+
+    def rgb(self, region: Region | None = None) -> Array:
+        """(H, W, 3) uint8 RGB pixels. They may share the caller's memory."""
+        pixels = self.region(*(region or (0, 0, self.width, self.height)))
+        if pixels.dtype != np.uint8:
+            pixels = self.as_bytes(pixels)
+        if pixels.shape[2] == 1:
+            return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if self.bgr else pixels
+
+    def mirrored(self, region: Region) -> "Picture":
+        """A region, flipped from left to right."""
+        picture, pixels = copy.copy(self), self.region(*region)
+        picture._source = cv2.flip(pixels, 1).reshape(pixels.shape)
+        picture.height, picture.width = pixels.shape[:2]
+        picture._checks_range = False
+        return picture
+
+    def as_bytes(self, pixels: Array) -> Array:
+        """The float pixels of a `region`, as uint8."""
+        scaled = cv2.convertScaleAbs(np.maximum(pixels, 0), alpha=255 / self.white)
+        return scaled.reshape(pixels.shape)
+
+    def _check_range(self, pixels: Array) -> None:
+        low, high = float(pixels.min()), float(pixels.max())
+        fits = _FLOAT_RANGE[0] <= low / self.white and high / self.white <= _FLOAT_RANGE[1]
+        if self.white > 255 and high < _LEAST_16_BIT_PEAK:
+            high = float(np.max(np.asarray(self._source)))
+            fits = fits and not 0 < high < _LEAST_16_BIT_PEAK
+        if not fits:
+            raise ValueError(
+                f"the image's values must run from 0 to {self.white:g} for black to white, but "
+                f"run from {low:g} to {high:g}; rescale it, or pass uint8"
+            )
+
+
+def stored_to_upright(path: Path) -> Array:
+    """The (2, 3) map from a file's pixels as stored to its upright frame, from its header alone."""
+    try:
+        size, orientation = _header(path)
+    except OSError:  # Whoever reads the pixels will say what is wrong.
+        return np.eye(2, 3)
+    turn = np.eye(2, 3)
+    for axis, flipped in enumerate(((2, 3, 7, 8), (3, 4, 6, 7))):
+        if orientation in flipped:
+            turn[axis, axis], turn[axis, 2] = -1, size[axis] - 1
+    return turn[::-1] if orientation in _SIDEWAYS else turn
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    check_size(*image.size)
+    image.load()
+    # Not ImageOps.exif_transpose: it rewrites the other tags, and fails on any that is mistyped.
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
+
+
+def _pixel_array(image: Array | torch.Tensor) -> Array:
+    """An (H, W, 1 or 3) view."""
+    shape = tuple(image.shape)
+    if isinstance(image, torch.Tensor):
+        image = (image.float() if image.dtype == torch.bfloat16 else image).numpy(force=True)
+        image = image.transpose(1, 2, 0) if image.ndim == 3 else image
+    if image.ndim == 2:
+        image = image[..., None]
+    if image.ndim != 3 or image.shape[2] not in (1, 3, 4):
+        raise ValueError(f"an image of shape {shape} is not one picture: {_LAYOUTS}")
+    if image.dtype.str[1:] not in _WHITE:
+        raise TypeError(f"an image must be uint8, uint16 or float in [0, 1], not {image.dtype}")
+    return image[..., :3] if image.shape[2] == 4 else image

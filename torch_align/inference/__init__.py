@@ -1,0 +1,1 @@
+"""Running a model: the aligner, loading, tracking, the loss and export."""

@@ -1,0 +1,191 @@
+"""Following faces from frame to frame. Shapes are (L,) complex numbers, x + iy."""
+
+import itertools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from torch_align.arrays import Array
+from torch_align.geometry.boxes import box_size
+from torch_align.geometry.faces import Faces
+from torch_align.images.picture import Channels, ImageLike, Picture
+from torch_align.inference.smoothing import Smoother
+from torch_align.models import Cascade
+from torch_align.models.judge import FACE
+
+if TYPE_CHECKING:
+    from torch_align.inference.aligner import Aligner
+
+DETECT_EVERY = 30
+# A face is lost when the judge's logit that the points are on one falls under this.
+_LOST = -1.0
+# A face that is found where one was lost, within this many frames, takes over its id.
+_MEMORY = 30
+# Faces whose centres are within this share of the larger one's size are the same.
+_SAME_FACE, _SAME_PLACE = 0.3, 1.0
+_SMALLEST_FACE = 6.0
+# In larger frames, every other routine search is for faces twice the size, at a quarter of the
+# cost.
+_LARGE_FRAME = 500_000
+
+
+@dataclass(eq=False)
+class _Track:
+    id: int
+    smoother: Smoother
+    shape: Array
+    size: float
+    seen: int
+    velocity: complex = 0j
+
+    def distance(self, shape: Array, size: float) -> float:
+        return abs((self.shape - shape).sum()) / len(shape) / max(self.size, size)
+
+
+class Tracker:
+    """Call it with each frame in turn. `Aligner.track` describes the arguments."""
+
+    def __init__(
+        self,
+        aligner: "Aligner",
+        min_face: float,
+        max_faces: int | None,
+        smooth: bool,
+        detect_every: int,
+    ) -> None:
+        if detect_every < 1:
+            raise ValueError(f"detect_every must be at least 1, not {detect_every}")
+        self.aligner, self.min_face, self.smooth = aligner, min_face, smooth
+        self.room = float("inf") if max_faces is None else max_faces
+        # Without a judge, only the detector can tell that a face is still there.
+        self._follows, self.detect_every = aligner.judge is not None, detect_every
+        self._live: list[_Track] = []
+        self._lost: list[_Track] = []
+        self._frame = self._due = self._pause = 0
+        self._ids, self._skims = itertools.count(), False
+        self._mean: Array | None = None
+        if isinstance(cascade := aligner.landmarker, Cascade) and not cascade.of_trees:
+            self._mean = _complex(cascade.mean_shape)
+            self._middle = self._mean.mean()
+            self._mean = self._mean - self._middle
+            self._radius = np.linalg.norm(self._mean)
+
+    def __call__(self, image: ImageLike, channels: Channels = "rgb") -> Faces:
+        picture = Picture.of(image, channels)
+        self._frame += 1
+        before, self._live, parts = self._live, [], []
+        if before and self._follows:
+            parts.append(self._follow(picture, before, _LOST))
+        if len(self._live) < len(before):
+            self._lost += [track for track in before if track not in self._live]
+            self._due = self._pause = 0
+        if not self._live or (self._frame >= self._due and len(self._live) < self.room):
+            is_routine = bool(self._live) and not self._lost
+            is_large = picture.width * picture.height > _LARGE_FRAME
+            self._skims = is_routine and is_large and not self._skims
+            faces, new = self._detect(picture, self.min_face * (1 + self._skims))
+            if self._follows:
+                # Fitted as later frames will be, or the points would jump after the first.
+                faces = self._follow(picture, new, -np.inf)
+            else:
+                self._live += new
+            parts.append(faces)
+            # After a loss the detector looks often, and then less and less so.
+            self._pause = min(2 * self._pause or 1 if self._lost else np.inf, self.detect_every)  # type: ignore[assignment]
+            self._due = self._frame + self._pause
+        return self._result(parts)
+
+    def _follow(self, picture: Picture, tracks: list[_Track], least: float) -> Faces:
+        """Fit each face from where it should be. Those whose logit is over `least` live on."""
+        placed = [(track, *self._start(track)) for track in tracks]
+        placed = [each for each in placed if _is_on(picture, each[1])]
+        boxes = np.array([box for _, box, _ in placed], np.float32).reshape(-1, 4)
+        starts = None
+        if self._mean is not None and placed:
+            starts = _real([start for *_, start in placed])
+        fits, kept = self.aligner.fit(picture, boxes, starts), []
+        assert fits.logits is not None
+        columns = _complex(fits.points), fits.logits.tolist(), box_size(boxes).tolist()
+        for index, ((track, *_), shape, logits, size) in enumerate(
+            zip(placed, *columns, strict=True)
+        ):
+            if logits[FACE] > least and not self._is_followed(shape, size):
+                if track.seen < self._frame:
+                    track.velocity = (shape - track.shape).sum() / len(shape)
+                track.shape, track.size, track.seen = shape, size, self._frame
+                self._live.append(track)
+                kept.append(index)
+        faces = self.aligner.as_faces(picture, boxes, fits)
+        return faces if len(kept) == len(boxes) else faces[kept]
+
+    def _start(self, track: _Track) -> tuple[list[float], Array | None]:
+        """A box, and in its units the mean shape fitted to the last result.
+
+        A cascade that started from its own last result would drift.
+        """
+        shape = track.shape + track.velocity
+        if self._mean is None:
+            points = torch.from_numpy(_real(shape))
+            return self.aligner.scheme.boxes(points).tolist(), None
+        centre = shape.sum() / len(shape)
+        shape = shape - centre
+        turn = np.vdot(self._mean, shape)
+        turn, half = turn / (abs(turn) or 1), np.vdot(shape, shape).real ** 0.5 / self._radius / 2
+        centre -= 2 * half * turn * self._middle
+        box = [centre.real - half, centre.imag - half, centre.real + half, centre.imag + half]
+        return box, turn * (self._mean + self._middle)
+
+    def _is_followed(self, shape: Array, size: float) -> bool:
+        return any(track.distance(shape, size) < _SAME_FACE for track in self._live)
+
+    def _detect(self, picture: Picture, min_face: float) -> tuple[Faces, list[_Track]]:
+        """The faces that are new, or back again."""
+        faces = self.aligner.find(picture, min_face)
+        shapes, sizes = _complex(faces.points), box_size(faces.boxes).tolist()
+        kept = [i for i in range(len(faces)) if not self._is_followed(shapes[i], sizes[i])]
+        kept = kept[: int(min(self.room - len(self._live), len(kept)))]
+        self._lost = [track for track in self._lost if self._frame - track.seen <= _MEMORY]
+        # The nearest pairs first, so that no face takes its neighbour's id.
+        pairs = [(t.distance(shapes[i], sizes[i]), i, t) for i in kept for t in self._lost]
+        back: dict[int, _Track] = {}
+        for distance, index, track in sorted(pairs, key=lambda pair: pair[0]):
+            if distance < _SAME_PLACE and index not in back and track in self._lost:
+                self._lost.remove(track)
+                back[index] = track
+        tracks = []
+        for index in kept:
+            old = back.get(index)
+            known = (old.id, old.smoother) if old else (next(self._ids), Smoother())
+            tracks.append(_Track(*known, shapes[index], sizes[index], self._frame))
+        return faces[kept], tracks
+
+    def _result(self, parts: list[Faces]) -> Faces:
+        faces = parts[0]
+        if len(parts) > 1:
+            for name in ("points", "scores", "fitness")[: 2 + (faces.fitness is not None)]:
+                setattr(faces, name, torch.cat([getattr(part, name) for part in parts]))
+        if self._live:
+            shapes = [t.smoother(t.shape, t.size) if self.smooth else t.shape for t in self._live]
+            faces.points = torch.from_numpy(_real(shapes)).to(faces.points)
+        ids = [track.id for track in self._live]
+        faces.boxes = faces.scheme.boxes(faces.points)
+        faces.ids = torch.tensor(ids, dtype=torch.int64, device=faces.points.device)
+        return faces if ids == sorted(ids) else faces[faces.ids.argsort()]
+
+
+def _complex(points: torch.Tensor) -> Array:
+    return np.array(points.numpy(force=True), np.float32, order="C").view(np.complex64)[..., 0]
+
+
+def _real(shapes: Any) -> Array:
+    return np.array(shapes, np.complex64)[..., None].view(np.float32)
+
+
+def _is_on(picture: Picture, box: list[float]) -> bool:
+    x0, y0, x1, y1 = box
+    inside = 0 <= (x0 + x1) / 2 < picture.width - 1 and 0 <= (y0 + y1) / 2 < picture.height - 1
+    return inside and _SMALLEST_FACE <= min(x1 - x0, y1 - y0) <= 4 * max(
+        picture.width, picture.height
+    )

@@ -1,0 +1,1 @@
+"""What a stage reads around the current shape."""

@@ -1,0 +1,1 @@
+"""What turns a stage's features into a step."""

@@ -1,0 +1,69 @@
+"""What the trainers and `update` are fed."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_align.geometry.schemes import Scheme
+from torch_align.images.augmentation import Example
+
+
+class Batch(NamedTuple):
+    """Faces, each in a picture of its own. A plain tuple of the first three fields will do.
+
+    Attributes:
+        images: B (C, H, W) float tensors in [0, 1], of any sizes.
+        points: (B, L, 2), NaN where a point has no label.
+        boxes: (B, 4)
+        groups: (B, G, 2) labels for the scheme's groups, such as the eye centres of 5-point data.
+        sources: (B,) each face's data set, where 0 is the one whose conventions count.
+        weights: (B,) how much of a face each picture counts as; an augmented copy is a fraction.
+        seeds: (B,) for what is random about each face, whichever process it goes to.
+    """
+
+    images: list[Tensor]
+    points: Tensor
+    boxes: Tensor
+    groups: Tensor | None = None
+    sources: Tensor | None = None
+    weights: Tensor | None = None
+    seeds: Tensor | None = None
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], scheme: Scheme, **columns: Any) -> "Batch":
+        """From grey examples whose points are the scheme's, and may go on to its groups."""
+        images = [np.multiply(e.pixels[None], 1 / 255, dtype=np.float32) for e in examples]
+        count = len(examples[0].points) if examples else len(scheme)
+        labels = torch.tensor(np.array([e.points for e in examples], np.float32)).view(-1, count, 2)
+        boxes = torch.tensor(np.array([e.box for e in examples], np.float32)).view(-1, 4)
+        groups = labels[:, len(scheme) :] if count > len(scheme) else None
+        others = {name: torch.tensor(values) for name, values in columns.items()}
+        return cls(
+            [*map(torch.from_numpy, images)], labels[:, : len(scheme)], boxes, groups, **others
+        )
+
+    def part(self, faces: slice) -> "Batch":
+        return Batch(*(None if field is None else field[faces] for field in self))  # type: ignore[arg-type]
+
+    def repeat_faces(self, times: int) -> "Batch":
+        """Each face `times` times in a row."""
+        images = [image for image in self.images for _ in range(times)]
+        labels = (None if f is None else f.repeat_interleave(times, 0) for f in self[1:])
+        return Batch(images, *labels)  # type: ignore[arg-type]
+
+    def targets(self, shapes: Tensor, scheme: Scheme) -> Tensor:
+        """Where (B, L, 2) shapes should go: the labels, or NaN.
+
+        Unlabelled points in a labelled group move together, so that their mean is on its label.
+        """
+        targets = self.points.to(shapes, copy=True)
+        if self.groups is not None:
+            labels = self.groups.to(shapes).unbind(1)
+            for label, members in zip(labels, scheme.groups.values(), strict=True):
+                current, known = shapes[:, members], targets[:, members]
+                moved = current + (label - current.mean(1)).unsqueeze(1)
+                targets[:, members] = torch.where(known.isnan(), moved, known)
+        return targets

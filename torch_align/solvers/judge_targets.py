@@ -1,0 +1,66 @@
+"""What a judge should say of a fit, given the labels."""
+
+import torch
+from torch import Tensor
+
+from torch_align.geometry.boxes import box_size
+from torch_align.geometry.errors import failure_threshold, normalised_errors
+from torch_align.geometry.jitter import Jitter
+from torch_align.geometry.schemes import BOX_NORMALISER, Scheme
+from torch_align.models import Cascade, Judge
+from torch_align.solvers.batch import Batch
+from torch_align.solvers.observation import (
+    RIPPLE_NOISE,
+    Samples,
+    ripples,
+    seeded_noise,
+    starting_shapes,
+)
+
+# Where the labels give no eye span, as on a profile: the failure threshold in percent of the face.
+_PROFILE_FAILURE = 6.0
+# Errors, in failure thresholds, up to which a fit is on its face, and from which it is not.
+_ON_FACE, _OFF_FACE = 2.0, 4.0
+# The logit of a good fit falls by this much as the error grows e times.
+_SHARPNESS = 7.0
+# A logit that is as good as certain.
+SURE = 10.0
+# Starts far worse than a detector's, so that some fits fail.
+_JITTER, _STARTS = Jitter(shift=0.16, scale=0.22, roll=20), 3
+# In face sizes: how far finished fits are bent, as they are on faces that the model has not seen.
+_RIPPLE = 0.025
+
+
+def excess_errors(points: Tensor, labels: Tensor, scheme: Scheme) -> Tensor:
+    """(B,) errors in failure thresholds: a fit is good up to 1."""
+    boxes, usual = scheme.boxes(labels), scheme.normaliser_name(None)
+    by_size = normalised_errors(points, labels, boxes, scheme, BOX_NORMALISER) / _PROFILE_FAILURE
+    errors = normalised_errors(points, labels, boxes, scheme, usual) / failure_threshold(usual)
+    return errors.where(errors.isfinite(), by_size).where(box_size(boxes) > 0, torch.nan)
+
+
+def ideal_logits(errors: Tensor) -> Tensor:
+    """A judge's (B, 2) logits for `excess_errors`; NaN where either answer will do."""
+    good = (-_SHARPNESS * errors.log()).clamp_max(SURE).where(errors < _OFF_FACE, torch.nan)
+    face = torch.full_like(errors, torch.nan)
+    face[errors <= _ON_FACE], face[errors >= _OFF_FACE] = SURE, -SURE
+    return torch.stack((good, face), 1)
+
+
+def judges_lessons(cascade: Cascade, judge: Judge, batch: Batch, seed: int) -> Samples:
+    """The judge's features of a cascade's fits, good and bad, and their ideal logits."""
+    if batch.seeds is None:
+        batch = batch._replace(seeds=torch.arange(len(batch.images)))
+    noise = seeded_noise(batch.seeds, seed, _STARTS, RIPPLE_NOISE)  # type: ignore[arg-type]
+    pyramid, start, batch = starting_shapes(cascade, batch, _STARTS, _JITTER, seed)
+    fits, parts = cascade.refine(pyramid, start)[-1], []
+    bends = ripples(cascade.mean_shape, noise.to(fits)) * box_size(batch.boxes.to(fits)).view(
+        -1, 1, 1
+    )
+    weights = fits.new_ones(len(fits)) if batch.weights is None else batch.weights.to(fits)
+    for shapes in (fits, fits + _RIPPLE * bends):
+        errors = excess_errors(shapes, batch.targets(shapes, cascade.scheme), cascade.scheme)
+        parts.append(
+            Samples(judge.features(pyramid, shapes), ideal_logits(errors), weights / 2 / _STARTS)
+        )
+    return Samples.join(parts)

@@ -1,0 +1,64 @@
+"""Adapting a network to new faces, while it rehearses features drawn from its memory."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from torch_align.models.regressors.network import STEP_PER_WINDOW, Network
+from torch_align.solvers.observation import Samples
+
+_STEPS, _WARM_UP, _BATCH, _LEARNING_RATE = 100, 8, 96, 2e-3
+# Unlike one matrix, a network has room for the new faces beside the old, and needs less holding.
+_SHARE_OF_INERTIA = 0.1
+# In windows: rounds off the distance at zero, where it has no gradient.
+_SOFTNESS = 0.02
+# Drawn from each memory for the solving of R.
+_RECALLED_FOR_R = 1024
+
+
+def rehearse(
+    network: Network, new: Samples, window: float, inertia: float, lr: float, seed: int
+) -> Samples:
+    """Adapt the layers by Adam. Returns R's own samples: the new ones, and rehearsed ones.
+
+    A rehearsed sample's target is what the network gave for it before.
+    """
+    generator, before = torch.Generator().manual_seed(seed), copy.deepcopy(network)
+    memories = network.memory.counted(_SHARE_OF_INERTIA * inertia)
+    faces = new.weights.sum().item()
+    total = faces + sum(count for _, count in memories)
+
+    @torch.no_grad()
+    def recalled(size: int) -> list[Samples]:
+        drawn = [(statistics.sample(size, generator), count) for statistics, count in memories]
+        return [Samples(x, before(x), x.new_full((size,), count / size)) for x, count in drawn]
+
+    network.requires_grad_()
+    early = [p for name, p in network.named_parameters() if not name.startswith("output")]
+    groups = [
+        {"params": early, "gain": 1},
+        {"params": [*network.output.parameters()], "gain": STEP_PER_WINDOW * window},
+    ]
+    optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+    shares = new.weights.new_full((_BATCH,), faces / _BATCH)
+    for step in range(_STEPS):
+        rate = lr * _LEARNING_RATE * min((step + 1) / _WARM_UP, 1 - step / _STEPS)
+        for group in optimiser.param_groups:
+            group["lr"] = rate * group["gain"]
+        chosen = torch.multinomial(new.weights.cpu(), _BATCH, replacement=True, generator=generator)
+        fresh = Samples(new.features[chosen], new.steps[chosen], shares)
+        batch = Samples.join([fresh, *recalled(_BATCH)])
+        with torch.enable_grad():
+            distances = _distances(network(batch.features), batch.steps, _SOFTNESS * window)
+            (distances @ batch.weights / total).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    with torch.no_grad():
+        parts = [new, *recalled(_RECALLED_FOR_R)]
+        return Samples.join([p._replace(features=network.embed(p.features)) for p in parts])
+
+
+def _distances(outputs: Tensor, targets: Tensor, softness: float) -> Tensor:
+    squares = (outputs - targets).where(~targets.isnan(), 0).unflatten(1, (-1, 2)).square().sum(2)
+    return (squares + softness**2).sqrt().mean(1)
