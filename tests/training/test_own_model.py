@@ -16,7 +16,9 @@ def test_a_model_is_made_from_the_users_faces_alone(faces68, photo, tmp_path, mo
     shutil.copytree(faces68, "faces")
     for module in ("aligner", "detectors", "loader"):
         for name in ("WEIGHTS", "SHIPPED_DETECTOR"):
-            monkeypatch.setattr(f"torch_align.{module}.{name}", tmp_path / "none", raising=False)
+            monkeypatch.setattr(
+                f"torch_align.inference.{module}.{name}", tmp_path / "none", raising=False
+            )
 
     def fit(*configs, options):
         files = [f"--config={REPOSITORY}/configs/{name}.yaml" for name in configs]
