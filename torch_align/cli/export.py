@@ -6,16 +6,30 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from torch_align.formats.dlib_file import write_dlib
-from torch_align.inference.detectors import load_detector
-from torch_align.inference.exporting import export
-from torch_align.inference.loader import load
+from torch_align.cli.options import MODEL_HELP
 from torch_align.names import MODEL_NAMES
 
 _SUFFIXES = {"onnx": ".onnx", "torch": ".pt2", "dlib": ".dat"}
 
 
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help=f"{MODEL_HELP}, detector")
+    add(
+        "--format",
+        choices=("onnx", "torch", "dlib"),
+        help="default: by --out's suffix, .onnx, .pt2 or .dat; dlib takes tree models",
+    )
+    add("--detector", action="store_true", help="export the file's detector, and not its cascade")
+    add("--out", "--output", type=Path, required=True, metavar="FILE", help="the new file")
+
+
 def run(options: argparse.Namespace) -> int:
+    from torch_align.formats.dlib_file import write_dlib
+    from torch_align.inference.detectors import load_detector
+    from torch_align.inference.exporting import export
+    from torch_align.inference.loader import load
+
     suffix = options.out.suffix.lower()
     kind = options.format or next((k for k, s in _SUFFIXES.items() if s == suffix), None)
     if kind is None or suffix != _SUFFIXES[kind]:

@@ -3,20 +3,62 @@
 import argparse
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
+from torch_align.cli.options import (
+    BOXES_HELP,
+    DATA_HELP,
+    MODEL_HELP,
+    add_model_options,
+    load_aligner,
+)
+from torch_align.names import DEFAULT_INERTIA
 
-from torch_align.cli.models import load_aligner
-from torch_align.data.faceset import FaceSet
-from torch_align.evaluation.evaluate import face_errors, labels_scheme
-from torch_align.formats.model_file import check_destination
-from torch_align.geometry.schemes import BOX_NORMALISER
-from torch_align.solvers.update import UpdateRule, learning_stages
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help=MODEL_HELP)
+    add("data", type=Path, help=DATA_HELP)
+    add(
+        "--out",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="the new .safetensors file",
+    )
+    add(
+        "--set-aside",
+        type=float,
+        default=0.15,
+        metavar="SHARE",
+        help="the share of the faces that is scored and not learned from (default: %(default)s)",
+    )
+    add("--lr", type=float, default=1.0, help="the learning rate, under 2 (default: 1)")
+    add("--passes", type=int, default=1, help="times through the stages (default: 1)")
+    add(
+        "--inertia",
+        type=float,
+        default=DEFAULT_INERTIA,
+        metavar="FACES",
+        help="the most that the training faces count as (default: %(default)g)",
+    )
+    add("--forget", action="store_true", help="fit the new faces alone: the paper's rule")
+    add("--boxes", metavar="SOURCE", help=BOXES_HELP)
+    add_model_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    import numpy as np
+    import torch
+
+    from torch_align.data.faceset import FaceSet
+    from torch_align.evaluation.evaluate import face_errors, labels_scheme
+    from torch_align.formats.model_file import check_destination
+    from torch_align.geometry.schemes import BOX_NORMALISER
+    from torch_align.solvers.update import UpdateRule, learning_stages
+
     check_destination(options.out, "--out")
     aligner = load_aligner(options)
     rule = {"lr": options.lr, "passes": options.passes, "inertia": options.inertia}

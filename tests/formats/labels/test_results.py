@@ -131,7 +131,7 @@ def test_an_interrupted_run_keeps_the_old_file_and_what_was_done(photos, monkeyp
         yield job._picture(job.inputs.pictures[0])
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("torch_align.cli.predict._Job.records", records)
+    monkeypatch.setattr("torch_align.cli.prediction._Job.records", records)
     assert main(["predict", "=in", "--output", "a.json"]) == 130
     [partial] = photos.parent.glob("a.*.partial.json")
     assert partial.name in capsys.readouterr().err

@@ -1,0 +1,38 @@
+"""The options that several commands share, and the model that they name."""
+
+import argparse
+import warnings
+from typing import TYPE_CHECKING
+
+from torch_align.names import MODEL_NAMES
+
+if TYPE_CHECKING:
+    from torch_align.inference.aligner import Aligner
+
+MODEL_HELP = f"a model file, dlib's .dat file, or one of: {', '.join(MODEL_NAMES)}"
+DATA_HELP = "a folder of labelled faces, or an XML, JSON, JSON Lines, CSV or COCO label file"
+BOXES_HELP = "'points', 'detector' or a CSV file (default: the data's boxes.csv, or points)"
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--detector", metavar="FILE", help="your trained detector, YuNet's .onnx file, or mtcnn")
+    add("--device", default="cpu", help="such as cuda (default: %(default)s)")
+
+
+def load_aligner(options: argparse.Namespace) -> "Aligner":
+    import torch
+    from PIL import Image
+
+    from torch_align.images.picture import MOST_PIXELS
+    from torch_align.inference.loader import load
+
+    # The process is ours, so our own limit on pixels stands in for Pillow's lower one.
+    Image.MAX_IMAGE_PIXELS = MOST_PIXELS
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    try:
+        torch.empty(0, device=options.device)
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).split(". ")[0]
+        raise ValueError(f"cannot use the device {options.device!r}: {cause}") from None
+    return load(options.model, device=options.device, detector=options.detector)
