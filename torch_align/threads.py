@@ -1,11 +1,17 @@
-"""Spreading work that releases the GIL over PyTorch's thread count."""
+"""Sharing work among threads that sleep when idle, in place of OpenMP's, which spin.
 
+A spinning thread takes the core from the one that it waits for, so that two busy processes can
+slow each other forty times over. OpenMP also waits for ever in a forked child.
+"""
+
+import ctypes
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import torch
@@ -14,36 +20,93 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def _setter(name: str) -> Callable[[int], int]:
+    """A function of the libraries that PyTorch is linked to, if this build has it."""
+    try:
+        library = "libiomp5md.dll" if sys.platform == "win32" else torch._C.__file__
+        return getattr(ctypes.PyDLL(library), name)
+    except (OSError, AttributeError):
+        return lambda count: 0
+
+
+# These act on the calling thread alone. `torch.set_num_threads` also sets every later thread.
+_set_openmp, _set_mkl = _setter("omp_set_num_threads"), _setter("MKL_Set_Num_Threads_Local")
+_UNCHANGED = nullcontext()
 _forked = threading.Event()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forked.set)
 
 
-def survive_fork() -> None:
-    """In a forked child, go down to one thread, as DataLoader workers do.
+class _Local(threading.local):
+    budget = 0  # Inside `own_threads`, how many threads may share the work; outside it, 0.
 
-    OpenMP would otherwise wait for ever for its parent's threads.
-    """
+
+_local = _Local()
+
+
+class _Setting:
+    """Sets this thread's count for PyTorch's operators, and its budget, for a block."""
+
+    def __init__(self, operators: int, budget: int) -> None:
+        self.operators, self.budget = operators, budget
+
+    def __enter__(self) -> None:
+        # Asked first, since PyTorch sets a new thread's count when it first needs it.
+        self.before = torch.get_num_threads(), _set_mkl(self.operators), _local.budget
+        _set_openmp(self.operators)
+        _local.budget = self.budget
+
+    def __exit__(self, *error: object) -> None:
+        openmp, mkl, _local.budget = self.before
+        _set_openmp(openmp)
+        _set_mkl(mkl)
+
+
+def survive_fork() -> None:
+    """In a forked child, go down to one thread, as DataLoader workers do."""
     if _forked.is_set() and torch.get_num_threads() > 1:
         torch.set_num_threads(1)
 
 
-@contextmanager
-def own_threads() -> Iterator[None]:
-    """The threading under which each of the library's public calls does its work."""
-    survive_fork()
-    yield
+def thread_count() -> int:
+    """How many threads may share work: the user's `torch.get_num_threads()`, or 1 in a worker."""
+    return _local.budget or torch.get_num_threads()
+
+
+def own_threads() -> AbstractContextManager[None]:
+    """A block in which this thread's PyTorch operators use no other thread.
+
+    Each public call does its work in one, and shares it by `map_threads` or `map_ahead`. Blocks
+    nest. A generator must not yield inside one, or its caller's code would run there.
+
+    >>> with own_threads():
+    ...     torch.get_num_threads()
+    1
+    """
+    if torch.compiler.is_compiling() or _local.budget:
+        return _UNCHANGED
+    return _Setting(1, torch.get_num_threads())
+
+
+def users_threads() -> AbstractContextManager[None]:
+    """Inside `own_threads`, a block for a user's function, which gets the user's count back."""
+    return _Setting(_local.budget, 0) if _local.budget and not _forked.is_set() else _UNCHANGED
+
+
+def worker_pool(threads: int) -> ThreadPoolExecutor:
+    """Threads that start no others. Keep it for one call only, so that no fork inherits it."""
+    return ThreadPoolExecutor(threads, initializer=_Setting(1, 1).__enter__)
 
 
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Iterator[Result]:
     """`function` of each item, in order, worked out by threads that keep only a little ahead."""
-    threads = threads or torch.get_num_threads()
+    threads = threads or thread_count()
     if threads <= 1:
         yield from map(function, items)
         return
-    pool, waiting = ThreadPoolExecutor(threads), deque[Future[Result]]()
+    pool, waiting = worker_pool(threads), deque[Future[Result]]()
     try:
         for item in items:
             waiting.append(pool.submit(function, item))
@@ -56,17 +119,14 @@ def map_ahead(
 
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`function` of each item, in order, without gradients.
-
-    The pool lives for one call, so that none is inherited by a fork.
-    """
+    """`function` of each item, in order, without gradients."""
 
     def run(item: Item) -> Result:
         with torch.no_grad():
             return function(item)
 
-    threads = min(torch.get_num_threads(), len(items))
+    threads = min(thread_count(), len(items))
     if threads <= 1:
         return [run(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
+    with worker_pool(threads) as pool:
         return list(pool.map(run, items))
