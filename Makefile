@@ -3,8 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # "compat" keeps a checkout named torch_align from shadowing the package in its parent folder.
 EDITABLE := --config-settings editable_mode=compat --editable
+LOWEST ?= .venv-lowest
+# A process for each core, with one thread each. TESTS takes pytest's arguments.
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint
+.PHONY: demo test test-lowest lint docs
 
 demo: $(VENV)/.installed
 	$(BIN)/torch-align predict --draw demo --output demo/landmarks.json \
@@ -12,7 +15,10 @@ demo: $(VENV)/.installed
 	@echo "Open demo/grace_hopper.jpg.landmarks.jpg; the points are in demo/landmarks.json"
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) $(TESTS)
+
+test-lowest: $(LOWEST)/.installed-lowest
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(PYTEST) $(TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -26,6 +32,16 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet $(EDITABLE) ".[dev]"
+	touch $@
+
+# The lowest version of each dependency that pyproject.toml allows. They need Python 3.11 or 3.12.
+$(LOWEST)/.installed-lowest: pyproject.toml
+	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps \
+		pyproject.toml > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/lowest.txt \
+		$(EDITABLE) ".[test]"
 	touch $@
 
 include configs/recipes.mk
