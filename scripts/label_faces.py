@@ -18,7 +18,7 @@ import torch_align
 from torch_align.data import FaceSet
 from torch_align.files import write_atomically
 from torch_align.formats.labels.labels import LabelledFace
-from torch_align.formats.labels.results import pts_text
+from torch_align.formats.labels.pts import pts_text
 from torch_align.geometry.boxes import box_size
 
 # The largest mean and single distances from the true points, in box sizes.

@@ -5,8 +5,10 @@ import itertools
 import os
 import shutil
 import stat
+import unicodedata
 import uuid
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import TextIO
 
@@ -25,7 +27,37 @@ def find_files(root: Path, on_error: Callable[[OSError], None] = _raise) -> Iter
         yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
 
 
+def fold_name(name: str) -> str:
+    """The same text for all the spellings that Windows or macOS takes for one name."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+@lru_cache(maxsize=16)
+def _folded_listing(folder: Path, modified: int) -> dict[str, str]:
+    return {fold_name(entry.name): entry.name for entry in sorted(folder.iterdir())}
+
+
+def find_path(root: Path, *names: str) -> Path | None:
+    """The first of these paths under `root` that exists, in that or another case or Unicode form.
+
+    Example:
+        >>> find_path(Path(__file__).parent, "missing.txt", "FILES.PY").samefile(__file__)
+        True
+    """
+    for name in names:
+        path = root
+        for part in Path(name).parts:
+            if path.is_dir() and not (path / part).exists():
+                listing = _folded_listing(path.absolute(), path.stat().st_mtime_ns)
+                part = listing.get(fold_name(part), part)
+            path /= part
+        if path.exists():
+            return path
+    return None
+
+
 def relative_name(path: Path, folder: Path) -> str:
+    """The way from a folder to a file, with forward slashes."""
     return Path(os.path.relpath(path.parent.resolve(), folder.resolve()), path.name).as_posix()
 
 

@@ -63,7 +63,7 @@ def test_a_stray_pts_file_does_not_hide_the_xml(tmp_path):
     write(tmp_path / "a.xml", f"<box {BOX}>{parts('abc')}</box>")
     Image.new("RGB", (60, 50)).save(tmp_path / "b.png")
     (tmp_path / "b.pts").write_text("1 2\n" * 5)
-    with pytest.raises(LabelError, match=r"both \.pts files and a\.xml"):
+    with pytest.raises(LabelError, match="several layouts: pts, imglab; name one with layout="):
         faces(tmp_path)
 
 

@@ -143,7 +143,7 @@ def test_an_interrupted_run_keeps_the_old_file_and_what_was_done(photos, monkeyp
     ("text", "message"),
     [
         ('{"image": "a.png", "faces": []}\n{"image"', "line 2: is not JSON"),
-        ('{"image": "a.png", "faces": [{}]}', "line 1: face 1 cannot be read: 'points' is missing"),
+        ('{"image": "a.png", "faces": [{}]}', "line 1: cannot be read: 'points' is missing"),
         ('{"video": "a.mp4", "faces": []}', "a video's frame"),
         ('{"image": "a.png", "faces": [{"points": [[9, 9], [1e999, 9]]}]}', "infinite"),
         (

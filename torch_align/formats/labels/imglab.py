@@ -14,10 +14,15 @@ import numpy as np
 
 from torch_align.arrays import Array
 from torch_align.files import relative_name
+from torch_align.formats.labels.labels import LabelledFace, Labels, Split, picture_name
+from torch_align.formats.labels.records import files_with
+from torch_align.formats.labels.results import Record, TextWriter
+from torch_align.formats.labels.tables import LabelError, open_text
+from torch_align.geometry.schemes import IBUG68, MOST_POINTS, SCHEMES, Scheme, guess_scheme
 from torch_align.images.picture import stored_to_upright
 
-IMGLAB_START = "<?xml version='1.0' encoding='UTF-8'?>\n<dataset>\n<images>\n"
-IMGLAB_END = "</images>\n</dataset>\n"
+_OPENING = "<?xml version='1.0' encoding='UTF-8'?>\n<dataset>\n<images>\n"
+_ENDING = "</images>\n</dataset>\n"
 
 
 class Box(NamedTuple):
@@ -88,18 +93,108 @@ def _turned(turn: Array, points: Array) -> Array:
 def read_imglab(path: Path) -> list[Box]:
     """The boxes that have parts and are not ignored."""
     reader = _Parser(path.parent)
-    with path.open("rb") as file:
+    with open_text(path) as file:
         try:
-            reader.parser.ParseFile(file)
+            while text := file.read(1 << 16):
+                reader.parser.Parse(text)
+            reader.parser.Parse("", True)
         except expat.ExpatError as error:
-            cause = f"is not well-formed UTF-8 XML: {expat.ErrorString(error.code)}"
-            raise ValueError(f"{path}, line {error.lineno}: {cause}") from None
+            cause = f"is not well-formed XML: {expat.ErrorString(error.code)}"
+            raise LabelError(f"{path}, line {error.lineno}: {cause}") from None
         except ValueError as error:
-            raise ValueError(f"{path}, line {reader.parser.CurrentLineNumber}: {error}") from None
+            raise LabelError(f"{path}, line {reader.parser.CurrentLineNumber}: {error}") from None
     return [box for box in reader.boxes if box.parts]
 
 
-def imglab_element(folder: Path, path: Path, boxes: Array, points: Array) -> str:
+def _files(root: Path) -> list[Path]:
+    return files_with(root, ".xml", r"<dataset\b")
+
+
+def find(root: Path) -> list[Path]:
+    """A folder is read whole, since it may have a training file and a test file."""
+    return [root] if _files(root) else []
+
+
+def read(root: Path, scheme: Scheme | None) -> Labels:
+    """The faces of an XML file, or of those in a folder, with their own boxes."""
+    folder, paths = (root, _files(root)) if root.is_dir() else (root.parent, [root])
+    files = {path: held for path in paths if (held := read_imglab(path))}
+    if not files:
+        raise LabelError(f"{paths[0]}: has no box with <part> points in it")
+    splits: dict[Path, Split] = dict.fromkeys(files, "train")
+    if len(files) > 1:
+        named = [[p for p in files if word in p.stem.lower()] for word in ("train", "test")]
+        if [len(each) for each in named] != [1, 1] or named[0] == named[1]:
+            listed = ", ".join(path.name for path in files)
+            raise LabelError(f"{root}: has several label files ({listed}); name the one to use")
+        splits = {named[0][0]: "train", named[1][0]: "test"}
+
+    boxes = [(path, box) for path in splits for box in files[path]]
+    spellings = {name for _, box in boxes for name in box.parts}
+    if len(spellings) > MOST_POINTS:
+        raise LabelError(
+            f"{root}: has over {MOST_POINTS:,} names of parts; each box's are the same"
+        )
+    if all(name.isdecimal() for name in spellings):
+        scheme, places = _by_number(boxes, spellings, scheme)
+    else:
+        alike = [each for each in SCHEMES.values() if spellings <= set(each.names)]
+        scheme = scheme or min(alike, key=len, default=Scheme(root.stem, sorted(spellings)))
+        # A model from dlib's file has only numbers, for the names in this order.
+        names = sorted(spellings) if _is_dlibs(scheme, len(spellings)) else scheme.names
+        places = {name: index for index, name in enumerate(names)}
+    faces = []
+    for path, box in boxes:
+        if odd := [name for name in box.parts if places.get(name, len(scheme)) >= len(scheme)]:
+            cause = f"scheme {scheme.name!r}, of {len(scheme)} points, has no part {odd[0]!r}"
+            raise LabelError(f"{path}, line {box.line}: {cause}")
+        points = _points(box, places, len(scheme))
+        name, origin = picture_name(box.picture), f"{path}, line {box.line}"
+        faces.append(LabelledFace(folder, name, points, splits[path], box.corners, origin=origin))
+    return scheme, faces
+
+
+def _by_number(
+    boxes: list[tuple[Path, Box]], spellings: set[str], scheme: Scheme | None
+) -> tuple[Scheme, dict[str, int]]:
+    """The scheme, and each name's index in it: its number's rank, or else the number itself."""
+    path, numbers = boxes[0][0], sorted({int(name) for name in spellings})
+    if scheme is None and numbers[-1] < len(IBUG68) and numbers[-1] > len(numbers):
+        scheme = IBUG68  # Some of the 68, such as the eyes.
+    if scheme is not None and len(scheme) != len(numbers):
+        return scheme, {name: int(name) for name in spellings}
+    ranks = {number: rank for rank, number in enumerate(numbers)}
+    places = {name: ranks[int(name)] for name in spellings}
+    shapes = [
+        (_points(b, places, len(numbers)) - b.corners[:2]) / np.ptp(b.corners.reshape(2, 2), 0)
+        for _, b in boxes
+    ]
+    guess = guess_scheme(np.nanmedian(shapes, 0))
+    if scheme in SCHEMES.values() and scheme != guess:
+        cause = "are not in the order of the built-in scheme of their count"
+        raise LabelError(f"{path}: its parts {cause}; give them a scheme of their own")
+    if (
+        scheme
+        and _is_dlibs(scheme, len(numbers))
+        and sorted(spellings) != sorted(spellings, key=int)
+    ):
+        cause = "dlib's trainer puts part 10 before part 2, so the model's order is unknown"
+        raise LabelError(f"{path}: {cause}; pad the numbers with zeros, as in 02")
+    return scheme or guess, places
+
+
+def _is_dlibs(scheme: Scheme, count: int) -> bool:
+    return scheme.name == f"dlib{count}"
+
+
+def _points(box: Box, places: dict[str, int], count: int) -> Array:
+    points = np.full((count, 2), np.nan, np.float32)
+    for name, point in box.parts.items():
+        points[places[name]] = point
+    return points
+
+
+def _element(folder: Path, path: Path, boxes: Array, points: Array) -> str:
     """One picture's part of a file for `folder`, from its (N, 4) boxes and (N, L, 2) points."""
     back = np.linalg.inv(np.vstack((stored_to_upright(path), [0, 0, 1])))[:2]
     lines = [f"  <image file={quoteattr(relative_name(path, folder))}>"]
@@ -117,4 +212,32 @@ def imglab_element(folder: Path, path: Path, boxes: Array, points: Array) -> str
 
 def imglab_text(folder: Path, pictures: Iterable[tuple[Path, Array, Array]]) -> str:
     """A whole file, from each picture's path, boxes and points."""
-    return IMGLAB_START + "".join(imglab_element(folder, *each) for each in pictures) + IMGLAB_END
+    return _OPENING + "".join(_element(folder, *each) for each in pictures) + _ENDING
+
+
+class ImglabWriter(TextWriter):
+    """One XML file. It never replaces another, which is there to be corrected in imglab."""
+
+    takes_videos = False
+
+    @classmethod
+    def check_output(cls, output: Path | None) -> None:
+        if output and output.exists():
+            raise FileExistsError(f"{output}: may hold corrected labels; remove it first")
+
+    @classmethod
+    def check_name(cls, picture: Path) -> None:
+        if not str(picture).isprintable():
+            raise ValueError("XML cannot hold the characters of its name")
+
+    def opening(self) -> str:
+        return _OPENING
+
+    def entries(self, record: Record) -> list[str]:
+        if "faces" not in record:
+            return []
+        boxes, points = (np.array([f[key] for f in record["faces"]]) for key in ("box", "points"))
+        return [_element(self.folder, Path(record["image"]), boxes, points)]
+
+    def ending(self) -> str:
+        return _ENDING

@@ -8,10 +8,12 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torch_align.arrays import Array
 from torch_align.formats.labels.tables import LabelError
 from torch_align.geometry.boxes import check_box
+from torch_align.geometry.schemes import Scheme
 from torch_align.images.picture import Picture
 
 Split: TypeAlias = Literal["train", "validation", "test"]
@@ -78,6 +80,19 @@ class LabelledFace:
         picture = Picture(self.path)
         check_box(self.box.tolist(), picture.width, picture.height, f"{self.path}: the face's box")
         return picture, self.box
+
+
+Labels: TypeAlias = tuple[Scheme, list[LabelledFace]]
+
+
+def as_points(values: ArrayLike) -> Array:
+    """(L, 2) float32 from x and y in turn. A point that lacks either has no label."""
+    points = np.array(values, np.float32).reshape(-1, 2)
+    if not np.isfinite(points).all():
+        if np.isinf(points).any():
+            raise ValueError("a point is infinite")
+        points[np.isnan(points).any(1)] = np.nan
+    return points
 
 
 def picture_name(text: str) -> str:

@@ -1,23 +1,29 @@
-"""Data sets in 300-W's layout: a .pts file for each face."""
+"""300-W's layout: a .pts file for each face."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from torch_align.arrays import Array
-from torch_align.files import find_files
-from torch_align.formats.labels.dlib_layout import check_no_rival
-from torch_align.formats.labels.labels import LabelledFace, Split, picture_name
-from torch_align.formats.labels.results import PTS_INDEX
-from torch_align.formats.labels.tables import LabelError, Row, read_columns, read_lines
+from torch_align.files import find_files, find_path, fold_name, relative_name, write_atomically
+from torch_align.formats.labels.csv_file import CsvWriter, as_text, byte_order_mark, csv_line
+from torch_align.formats.labels.labels import LabelledFace, Labels, Split, picture_name
+from torch_align.formats.labels.results import Record, Writer
+from torch_align.formats.labels.tables import LabelError, Row, read_columns, read_csv, read_lines
 from torch_align.geometry.schemes import SCHEMES, Scheme
 from torch_align.images.picture import IMAGE_SUFFIXES
 
-TEST_FOLDERS = {"test", "testset", "ibug", "01_indoor", "02_outdoor"}
+# Beside .pts files that are not beside their pictures: which picture each belongs to.
+_INDEX = "pictures.csv"
+_INDEX_COLUMNS = ["points", "image"]
+_TEST_FOLDERS = {"test", "testset", "ibug", "01_indoor", "02_outdoor"}
 
 
 def read_pts(path: Path) -> Array:
+    """The (L, 2) 0-based points of one file, with NaN where a point has no label."""
     return _points_and_lines(path, signs_mark=True)[0]
 
 
@@ -48,53 +54,133 @@ def _points_and_lines(path: Path, signs_mark: bool) -> tuple[Array, list[int]]:
     return array - 1, lines
 
 
-def _indexed_pictures(files: list[Path]) -> dict[Path, Path]:
+def _read_index(path: Path | None) -> dict[str, str]:
     """The picture of each .pts file that `torch-align predict` has listed."""
-    listed = {}
-    for index in (file for file in files if file.name == PTS_INDEX):
-        header = next(read_lines(index), (0, ""))[1]
-        for row in read_columns(index, ["points", "image"]) if "points" in header else ():
-            label, picture = (index.parent / picture_name(name) for name in row.fields)
-            listed[label] = picture
-    return listed
+    if path is None or not any(read_csv(path, _INDEX_COLUMNS)):
+        return {}
+    rows = read_columns(path, _INDEX_COLUMNS)
+    return {picture_name(row.fields[0]): picture_name(row.fields[1]) for row in rows}
 
 
-def read_pts_folder(root: Path, scheme: Scheme | None) -> tuple[Scheme, list[LabelledFace]] | None:
-    """The faces of the .pts files under a folder, or None if it has none."""
-    labelled: dict[Path, LabelledFace] = {}
-    files = list(find_files(root))
-    pictures: dict[Path, list[Path]] = {}
-    listed = _indexed_pictures(files)
+def _files(root: Path) -> Iterator[Path]:
+    files = find_files(root) if root.is_dir() else ()
+    return (file for file in files if file.suffix.lower() == ".pts")
+
+
+def find(root: Path) -> list[Path]:
+    return [root] if any(_files(root)) else []
+
+
+def read(root: Path, scheme: Scheme | None) -> Labels:
+    files, faces = list(find_files(root)), []
+    listed: dict[str, Path] = {}
+    pictures: dict[str, list[Path]] = {}
     for file in files:
         if file.suffix.lower() in IMAGE_SUFFIXES:
-            pictures.setdefault(file.with_suffix(""), []).append(file)
+            pictures.setdefault(fold_name(str(file.with_suffix(""))), []).append(file)
+        for name, picture in _read_index(file if file.name.lower() == _INDEX else None).items():
+            listed[fold_name(str(file.parent / name))] = file.parent / picture
     for label in (file for file in files if file.suffix.lower() == ".pts"):
-        beside = [listed[label]] if label in listed else pictures.get(label.with_suffix(""), [])
+        stem, indexed = label.with_suffix(""), listed.get(fold_name(str(label)))
+        beside = [indexed] if indexed else pictures.get(fold_name(str(stem)), [])
+        beside = [each for each in beside if each.with_suffix("") == stem] or beside
         if len(beside) != 1:
             raise LabelError(f"{label}: needs one picture of its name, but has {len(beside)}")
-        name = beside[0].relative_to(root)
-        is_test = TEST_FOLDERS.intersection(
-            part.lower() for part in label.relative_to(root).parts[:-1]
-        )
-        split: Split = "test" if is_test else "train"
-        points, lines = _points_and_lines(label, signs_mark=label not in listed)
-        labelled[label] = LabelledFace(
-            root, name.as_posix(), points, split, origin=str(label), lines=lines
-        )
-    if not labelled:
-        return None
-    check_no_rival(root, {face.name for face in labelled.values()})
+        folders = (part.lower() for part in label.relative_to(root).parts[:-1])
+        split: Split = "test" if _TEST_FOLDERS.intersection(folders) else "train"
+        points, lines = _points_and_lines(label, signs_mark=not indexed)
+        name = beside[0].relative_to(root).as_posix()
+        faces.append(LabelledFace(root, name, points, split, origin=str(label), lines=lines))
 
-    if scheme is None:
-        counts = Counter(len(face.points) for face in labelled.values())
-        known = [each for each in SCHEMES.values() if counts[len(each)]]
-        scheme = max(known, key=lambda each: counts[len(each)], default=None)
-    for label, face in labelled.items():
-        if scheme is None or len(face.points) != len(scheme):
-            wanted = " or ".join(str(len(s)) for s in ([scheme] if scheme else SCHEMES.values()))
-            hint = "" if scheme else "; other counts need a `scheme`"
-            raise LabelError(
-                f"{label}: has {len(face.points)} points where {wanted} are expected{hint}"
-            )
-    assert scheme is not None
-    return scheme, list(labelled.values())
+    counts = Counter(len(face.points) for face in faces)
+    choices = [scheme] if scheme else list(SCHEMES.values())
+    found = max(choices, key=lambda each: counts[len(each)])
+    if odd := next((face for face in faces if len(face.points) != len(found)), None):
+        wanted = " or ".join(str(len(each)) for each in ([found] if counts[len(found)] else choices))
+        hint = "" if scheme or counts[len(found)] else "; other counts need a `scheme`"
+        cause = f"has {len(odd.points)} points where {wanted} are expected{hint}"
+        raise LabelError(f"{odd.origin}: {cause}")
+    return found, faces
+
+
+def pts_text(points: Sequence[Sequence[float]]) -> str:
+    """A .pts file, whose coordinates are 1-based, from (L, 2) 0-based points."""
+    lines = [f"{x + 1:.2f} {y + 1:.2f}" for x, y in points]
+    return "\n".join(["version: 1", f"n_points: {len(lines)}", "{", *lines, "}", ""])
+
+
+class PtsWriter(Writer):
+    """A folder with a .pts file for each face, and their index.
+
+    A file is listed before it is written, so the folder can be read at any moment. Another run
+    does the pictures that are not listed yet, and never replaces a .pts file.
+    """
+
+    takes_videos = False
+    check_name = CsvWriter.check_name
+
+    @classmethod
+    def check_output(cls, output: Path | None) -> None:
+        if output is None:
+            raise ValueError("--format pts needs --output")
+        listed = _read_index(index := find_path(output, _INDEX))
+        others = [path for path in _files(output) if relative_name(path, output) not in listed]
+        if other := next(iter(others), None if listed else index):
+            raise FileExistsError(f"{other}: may hold corrected labels; name another folder")
+
+    def __enter__(self) -> Self:
+        self.check_output(self.output)
+        self.folder = self.output or Path()
+        self._index = find_path(self.folder, _INDEX) or self.folder / _INDEX
+        self._listed = _read_index(self._index if self._index.exists() else None)
+        self._pictures = {path: relative_name(path, self.folder) for path in self.names}
+        self._stems, self._is_started = self._choose_stems(), False
+        finished = set(self._listed.values())
+        # The last picture may have been cut short. Elsewhere, a missing file was deleted.
+        if (last := next(reversed(self._listed), None)) and not (self.folder / last).exists():
+            finished.remove(self._listed[last])
+        self.done = {path for path, name in self._pictures.items() if name in finished}
+        if (first := next(_files(self.folder), None)) and len(read_pts(first)) != len(self.scheme):
+            cause = f"is not of this model's {len(self.scheme)} points; name another folder"
+            raise FileExistsError(f"{first}: {cause}")
+        return self
+
+    def _choose_stems(self) -> dict[Path, str]:
+        """Pictures that share a name keep their suffixes."""
+        keys = Counter(fold_name(str(name.with_suffix(""))) for name in self.names.values())
+        taken = {fold_name(str(name)) for name in self.names.values()}
+        owners = {fold_name(label): picture for label, picture in self._listed.items()}
+        earlier = {picture: label[:-4] for label, picture in reversed(self._listed.items())}
+        stems = {}
+        for path, name in self.names.items():
+            picture, key = self._pictures[path], fold_name(str(short := name.with_suffix("")))
+            is_clear = keys[key] == 1 and key not in taken and not short.suffix[1:].isdecimal()
+            stem = stems[path] = earlier.get(picture) or (short if is_clear else name).as_posix()
+            if (owner := owners.get(fold_name(f"{stem}.pts"), picture)) != picture:
+                cause = f"is for {owner}, not {picture}; name another folder"
+                raise FileExistsError(f"{self.folder / stem}.pts: {cause}")
+        return stems
+
+    def write(self, record: Record) -> None:
+        if not record.get("faces") or (picture := Path(record["image"])) in self.done:
+            return
+        labels = {
+            f"{self._stems[picture]}{f'.{number}' * (number > 1)}.pts": face
+            for number, face in enumerate(record["faces"], 1)
+        }
+        self._list({name: self._pictures[picture] for name in labels if name not in self._listed})
+        for name, face in labels.items():
+            if not (self.folder / name).exists():
+                write_atomically(self.folder / name, pts_text(face["points"]).encode())
+
+    def _list(self, new: dict[str, str]) -> None:
+        """Add rows to the index. At first it is written anew, as a spreadsheet may have saved it."""
+        rows = new if self._is_started else self._listed | new
+        text = "".join(csv_line(*map(as_text, row)) for row in rows.items())
+        if self._is_started:
+            with self._index.open("a", encoding="utf-8", newline="") as file:
+                file.write(text)
+        else:
+            mark = byte_order_mark([text, *self._pictures.values()])
+            write_atomically(self._index, (mark + csv_line(*_INDEX_COLUMNS) + text).encode())
+            self._is_started = True

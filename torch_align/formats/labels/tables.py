@@ -1,10 +1,16 @@
-"""Label files as rows of fields, each of which knows where it came from."""
+"""Label files as streams of rows, each of which knows where it came from."""
 
+import codecs
 import csv
+import itertools
+import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
+
+_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 
 
 class LabelError(ValueError):
@@ -12,6 +18,8 @@ class LabelError(ValueError):
 
 
 class Row(NamedTuple):
+    """The fields of one line of a file."""
+
     path: Path
     line: int
     fields: list[str]
@@ -24,11 +32,11 @@ class Row(NamedTuple):
         return LabelError(f"{self.place}: {cause}")
 
     def numbers(self, first: int = 0, stop: int | None = None) -> list[float]:
-        """Some of the fields as numbers. NaN is allowed, for a point without a label."""
+        """Some of the fields as numbers. An empty one is NaN: it has no label."""
         values = []
         for field in self.fields[first:stop]:
             try:
-                values.append(float(field))
+                values.append(float(field or "nan"))
             except ValueError:
                 raise self.error(f"{field!r} is not a number such as 12.5") from None
             if math.isinf(values[-1]):
@@ -36,62 +44,69 @@ class Row(NamedTuple):
         return values
 
 
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise LabelError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
+def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("torch_align.windows", _as_windows_text)
+
+
+def open_text(path: Path) -> TextIO:
+    """Open a file of Unicode in any form, or of Windows-1252, which is Excel's plain CSV."""
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+    return path.open(encoding=encoding, errors="torch_align.windows")
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The numbered lines that are not blank."""
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip():
-            yield number, line
+    with open_text(path) as file:
+        yield from ((n, line.rstrip("\n")) for n, line in enumerate(file, 1) if line.strip())
 
 
-def read_words(path: Path) -> list[Row]:
+def read_words(path: Path) -> Iterator[Row]:
     """Rows of fields that white space separates."""
-    return [Row(path, number, line.split()) for number, line in read_lines(path)]
+    return (Row(path, number, line.split()) for number, line in read_lines(path))
 
 
-def read_csv(path: Path, header: Sequence[str] = ()) -> list[Row]:
+def read_csv(path: Path, header: Sequence[str] = ()) -> Iterator[Row]:
     """Rows of a CSV file, from the first line that has all the words of `header`.
 
-    With semicolons between the fields, numbers may have decimal commas.
+    With semicolons or tabs between the fields, numbers may have decimal commas.
     """
-    rows, delimiter = [], ""
-    for number, line in read_lines(path):
-        if not delimiter and not all(word in line.lower() for word in header):
-            continue
-        delimiter = delimiter or max(",;\t", key=line.count)
+    with open_text(path) as file:
+        starts = (
+            (number, line)
+            for number, line in enumerate(file, 1)
+            if line.strip() and all(word in line.lower() for word in header)
+        )
+        start, first = next(starts, (1, ""))
+        delimiter, number = max(",;\t", key=first.count), start
+        lines = itertools.chain([first], file)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         try:
-            fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            for cells in reader:
+                if any(fields := [cell.strip() for cell in cells]):
+                    yield Row(path, number, fields if delimiter == "," else _with_points(fields))
+                number = start + reader.line_num
         except csv.Error as error:
             raise Row(path, number, []).error(str(error)) from None
-        fields = [field.strip() for field in fields]
-        if any(fields):
-            rows.append(Row(path, number, fields))
-    return rows if delimiter == "," else [_with_decimal_points(row) for row in rows]
 
 
-def _with_decimal_points(row: Row) -> Row:
-    def fixed(field: str) -> str:
-        return (
-            field.replace(",", ".") if field.lstrip("+-").replace(",", "", 1).isdigit() else field
-        )
-
-    return row._replace(fields=[fixed(field) for field in row.fields])
+def _with_points(fields: list[str]) -> list[str]:
+    return [f.replace(",", ".") if _DECIMAL_COMMA.fullmatch(f) else f for f in fields]
 
 
-def read_columns(path: Path, columns: list[str]) -> list[Row]:
+def read_columns(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     """The rows under a CSV file's header, cut down to the named columns in that order."""
     rows = read_csv(path, columns)
-    header = [field.lower() for field in rows[0].fields] if rows else []
+    header = [field.lower() for field in next(rows, Row(path, 1, [])).fields]
     if any(header.count(column) != 1 for column in columns):
         raise LabelError(f"{path}: a header must name the columns {', '.join(columns)} once")
     order = [header.index(column) for column in columns]
-    for row in rows[1:]:
-        if len(row.fields) <= max(order) or any(row.fields[len(header) :]):
+    last = max(order)
+    for row in rows:
+        if len(row.fields) <= last or any(row.fields[len(header) :]):
             raise row.error(f"has {len(row.fields)} fields where the header has {len(header)}")
-    return [row._replace(fields=[row.fields[index] for index in order]) for row in rows[1:]]
+        yield Row(path, row.line, [row.fields[index] for index in order])
