@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import TextIO
 
 
 def _raise(error: OSError) -> None:
@@ -94,9 +93,6 @@ class PartialFile:
         if self.target.exists():
             self.partial.chmod(self.target.stat().st_mode | stat.S_IWUSR)
         return self
-
-    def open_text(self) -> TextIO:
-        return self.partial.open("w", encoding="utf-8", errors="surrogateescape", newline="")
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None and self.is_worth_keeping and not self._hidden:

@@ -6,8 +6,6 @@ import torch
 from tests.helpers import cartoon, pts_text, write_cartoons
 from torch_align import FIVE, IBUG68, Augmentation, Jitter, LandmarkDataModule
 from torch_align.data import FaceSet, LabelError
-from torch_align.formats.labels.labels import held_out
-from torch_align.formats.labels.pts import read_pts
 from torch_align.images.augmentation import Example
 from torch_align.images.eyelids import shut_eyes
 

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -24,7 +23,9 @@ from torch_align.cli.inputs import (
 )
 from torch_align.cli.options import load_aligner
 from torch_align.files import PartialFile, write_atomically
-from torch_align.formats.labels.results import PTS_INDEX, WRITERS, PtsWriter, Record, face_records
+from torch_align.formats.labels.layouts import WRITERS
+from torch_align.formats.labels.pts import read_pts
+from torch_align.formats.labels.results import Record, face_records
 from torch_align.geometry.faces import Faces
 from torch_align.images.crops import TEMPLATES, Template, crop_faces
 from torch_align.images.drawing import draw
@@ -34,8 +35,6 @@ from torch_align.inference.aligner import Aligner, check_limits
 from torch_align.threads import map_ahead
 
 _SUFFIXES = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".xml": "xml"}
-# People correct labels in these, so a file that is replaced is kept beside the new one.
-_CORRECTED = ("csv", "jsonl", "coco")
 # Each thread holds a decoded picture and the detector's maps of it.
 _MOST_THREADS = 16
 
@@ -47,25 +46,17 @@ def run(options: argparse.Namespace) -> int:
     kind, inputs = _format(options), find_inputs(options.inputs)
     _check_places(options, kind, inputs)
     job = _Job(options, load_aligner(options), inputs, kind)
-    path = options.output / PTS_INDEX if kind == "pts" else options.output
-    failed = done = 0
-    with ExitStack() as stack:
-        output = path and stack.enter_context(PartialFile(path, backup=kind in _CORRECTED))
-        file: Any = stack.enter_context(output.open_text()) if output else sys.stdout
-        writer = WRITERS[kind](
-            file, job.aligner.scheme, path.parent if path else Path(), bool(inputs.videos)
-        )
-        stack.callback(writer.finish)
-        if isinstance(writer, PtsWriter):
-            writer.plan(inputs.names)
+    failed, scheme = 0, job.aligner.scheme
+    with WRITERS[kind](options.output, scheme, inputs.names, bool(inputs.videos)) as writer:
+        if writer.done:
+            kept = f"{len(writer.done)} pictures already have labels in {options.output}"
+            print(f"torch-align: {kept}, which are kept", file=sys.stderr)
+            inputs.pictures[:] = [path for path in inputs.pictures if path not in writer.done]
         for record in job.records():
             if "error" in record:
                 tqdm.write(f"torch-align: {record['error']}", file=sys.stderr)
+                failed += 1
             writer.write(record)
-            file.flush()
-            failed, done = failed + ("error" in record), done + ("error" not in record)
-            if output:  # A mistyped input must not wipe earlier results.
-                output.is_worth_keeping = done > 0
     if failed and inputs.count > 1:
         print(f"torch-align: {failed} of {inputs.count} inputs failed", file=sys.stderr)
     return 1 if failed else 0
@@ -93,19 +84,14 @@ def _check_places(options: argparse.Namespace, kind: str, inputs: Inputs) -> Non
     """Refuse, before any work, what would replace an input or labels."""
     if inputs.videos and options.box:
         raise ValueError("a video takes no --box")
-    if inputs.videos and kind in ("coco", "pts", "xml"):
+    if inputs.videos and not WRITERS[kind].takes_videos:
         raise ValueError("a video's results go in JSON, JSON Lines or CSV")
     for option, folder in (("--draw", options.draw), ("--crops", options.crops)):
         if folder and (
             folder.is_file() or folder.suffix.lower() in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
         ):
             raise ValueError(f"{option} takes a folder, not {folder}; name the pictures before it")
-    labels = [options.output] if kind == "xml" else []
-    if kind == "pts":
-        labels = [options.output / PTS_INDEX, *options.output.rglob("*.[pP][tT][sS]")]
-    if existing := [path for path in labels if path.exists()]:
-        advice = "name a folder without .pts files" if kind == "pts" else "remove it first"
-        raise FileExistsError(f"{existing[-1]}: may hold corrected labels; {advice}")
+    WRITERS[kind].check_output(options.output)
     outputs = [options.output] if options.output else []
     for suffix in (OVERLAY_SUFFIX, VIDEO_OVERLAY_SUFFIX) if options.draw else ():
         outputs += [options.draw / f"{name}{suffix}" for name in inputs.names.values()]
@@ -120,8 +106,6 @@ def _template(name: str, size: int | None) -> tuple[str | Template, int | None]:
         raise ValueError(
             f"--template is {' or '.join(TEMPLATES)}, or a .pts file with --crop-size, not {name}"
         )
-    from torch_align.formats.labels.pts import read_pts  # Slow to import, and seldom needed.
-
     return Template(read_pts(Path(name)), size), None
 
 
@@ -173,10 +157,7 @@ class _Job:
 
     def _picture(self, path: Path) -> Record:
         try:
-            if self.kind == "xml" and not str(path).isprintable():
-                raise ValueError("XML cannot hold the characters of its name")
-            if self.kind in ("csv", "pts") and re.search("[\\n\\r\\ud800-\\udfff]", str(path)):
-                raise ValueError("its name is not one line of UTF-8, as a CSV file needs; use JSON")
+            WRITERS[self.kind].check_name(path)
             picture, name = Picture(path), self.inputs.names[path]
             faces = self._trusted(self.aligner.predict(picture, self.options.box, **self.limits))
             if self.options.draw:

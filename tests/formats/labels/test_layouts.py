@@ -1,15 +1,12 @@
 import cv2
 import numpy as np
 import pytest
-import torch
 
-from tests.helpers import cartoon, pts_text, write_cartoons
-from torch_align import FIVE, IBUG68, Augmentation, Jitter, LandmarkDataModule
+from tests.helpers import cartoon, pts_text
+from torch_align import FIVE
 from torch_align.data import FaceSet, LabelError
 from torch_align.formats.labels.labels import held_out
 from torch_align.formats.labels.pts import read_pts
-from torch_align.images.augmentation import Example
-from torch_align.images.eyelids import shut_eyes
 
 POINTS = np.array([[30, 31], [60, 32], [45, 50], [35, 70], [55, 71]], np.float32)
 COLUMNS = "lefteye_x lefteye_y righteye_x righteye_y nose_x nose_y"
@@ -131,5 +128,3 @@ def test_a_tenth_is_held_out_and_a_person_stays_on_one_side(one, other):
     held = held_out([name for pair in pairs for name in pair], 0.1)
     assert all((first in held) == (second in held) for first, second in pairs)
     assert 70 < sum(first in held for first, _ in pairs) < 130
-
-

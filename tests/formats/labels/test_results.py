@@ -56,7 +56,7 @@ def test_every_format_reads_back(aligner, photos, output, monkeypatch):
 
 def test_a_name_that_looks_like_a_formula_stays_text(photos):
     main(["predict", "=in", "--output", "a.csv"])
-    with (photos.parent / "a.csv").open(encoding="utf-8") as file:
+    with (photos.parent / "a.csv").open(encoding="utf-8-sig") as file:
         assert {row["image"][:5] for row in csv.DictReader(file)} == {"./=in"}
 
 

@@ -35,7 +35,9 @@ def find_lines(root: Path) -> list[Path]:
 
 def read(path: Path, scheme: Scheme | None) -> Labels:
     with open_text(path) as file, naming_errors(str(path)):
-        return to_labels(path, _faces(parse_json(path, file.read(), _packed), f"{path}"), (), scheme)
+        return to_labels(
+            path, _faces(parse_json(path, file.read(), _packed), f"{path}"), (), scheme
+        )
 
 
 def read_by_line(path: Path, scheme: Scheme | None) -> Labels:

@@ -8,7 +8,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from torch_align.formats.labels import celeba, cfp, coco, csv_file, imglab, json_file, mtfl, pts, wflw
+from torch_align.formats.labels import (
+    celeba,
+    cfp,
+    coco,
+    csv_file,
+    imglab,
+    json_file,
+    mtfl,
+    pts,
+    wflw,
+)
 from torch_align.formats.labels.labels import Labels
 from torch_align.formats.labels.results import Writer
 from torch_align.formats.labels.tables import LabelError
@@ -40,7 +50,9 @@ LAYOUTS = {
     "cfp": Layout(cfp.find, cfp.read),
     "imglab": Layout(imglab.find, imglab.read, ".xml", imglab.ImglabWriter),
     "json": Layout(json_file.find, json_file.read, ".json", json_file.JsonWriter),
-    "jsonl": Layout(json_file.find_lines, json_file.read_by_line, ".jsonl", json_file.JsonLinesWriter),
+    "jsonl": Layout(
+        json_file.find_lines, json_file.read_by_line, ".jsonl", json_file.JsonLinesWriter
+    ),
     "csv": Layout(csv_file.find, csv_file.read, ".csv", csv_file.CsvWriter),
     "coco": Layout(coco.find, coco.read, ".json", coco.CocoWriter),
 }
@@ -95,7 +107,9 @@ def _choose(root: Path, layout: str | None) -> tuple[str, Path]:
         raise LabelError(f"{root}: no labels found in {kinds}")
     if len(kinds_found := dict(found)) > 1:
         listed = ", ".join(n if p == root else f"{n} ({p.name})" for n, p in kinds_found.items())
-        raise LabelError(f"{root}: has several layouts: {listed}; name one with layout= or --layout")
+        raise LabelError(
+            f"{root}: has several layouts: {listed}; name one with layout= or --layout"
+        )
     if len(found) > 1:
         listed = ", ".join(path.name for _, path in found[:5])
         raise LabelError(f"{root}: has several label files ({listed}); name the one to use")

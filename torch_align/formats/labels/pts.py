@@ -96,7 +96,9 @@ def read(root: Path, scheme: Scheme | None) -> Labels:
     choices = [scheme] if scheme else list(SCHEMES.values())
     found = max(choices, key=lambda each: counts[len(each)])
     if odd := next((face for face in faces if len(face.points) != len(found)), None):
-        wanted = " or ".join(str(len(each)) for each in ([found] if counts[len(found)] else choices))
+        wanted = " or ".join(
+            str(len(each)) for each in ([found] if counts[len(found)] else choices)
+        )
         hint = "" if scheme or counts[len(found)] else "; other counts need a `scheme`"
         cause = f"has {len(odd.points)} points where {wanted} are expected{hint}"
         raise LabelError(f"{odd.origin}: {cause}")
@@ -174,7 +176,7 @@ class PtsWriter(Writer):
                 write_atomically(self.folder / name, pts_text(face["points"]).encode())
 
     def _list(self, new: dict[str, str]) -> None:
-        """Add rows to the index. At first it is written anew, as a spreadsheet may have saved it."""
+        """Add rows to the index. It is first written anew: a spreadsheet may have saved it."""
         rows = new if self._is_started else self._listed | new
         text = "".join(csv_line(*map(as_text, row)) for row in rows.items())
         if self._is_started:
