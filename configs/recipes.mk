@@ -18,14 +18,14 @@ runs/cascade.safetensors: configs/face68.yaml runs/mtfl68
 runs/five_stages.safetensors: runs/cascade.safetensors
 	$(BIN)/python scripts/assemble_models.py $< data/300w --out $@
 
-runs/face68_unjudged.safetensors: configs/again/face68.yaml runs/five_stages.safetensors
+runs/face68_unjudged.safetensors: configs/second_round/face68.yaml runs/five_stages.safetensors
 	$(FIT) --config configs/face68.yaml --config $< --output $@ --test true
 
 runs/face68.safetensors: configs/judge.yaml runs/face68_unjudged.safetensors
 	$(FIT) --config $< --output $@
 
 # The other models take face68's judge, calibrated on faces that they did not train on.
-CALIBRATE = $(FIT) --config configs/judge.yaml --config configs/again/judge.yaml --model.model $< --output $@
+CALIBRATE = $(FIT) --config configs/judge.yaml --config configs/second_round/judge.yaml --model.model $< --output $@
 
 runs/face68_accurate.safetensors: runs/face68_accurate_unjudged.safetensors runs/face68.safetensors
 	$(CALIBRATE)
@@ -39,7 +39,7 @@ runs/face68_multiview.safetensors: runs/multiview_$(REGRESSOR).safetensors runs/
 runs/face68_linear_unjudged.safetensors: configs/face68_linear.yaml | $(VENV)/.installed
 	$(FIT) --config $< --output $@ --test true
 
-runs/face68_accurate_unjudged.safetensors: runs/cascade.safetensors runs/teacher_again.safetensors
+runs/face68_accurate_unjudged.safetensors: runs/cascade.safetensors runs/teacher_second_round.safetensors
 	$(BIN)/python scripts/assemble_models.py $< data/300w --teacher $(word 2,$^) --out $@
 
 runs/multiview_%.safetensors: configs/views/%.yaml runs/mtfl68
@@ -57,7 +57,7 @@ runs/mtfl68: runs/teacher.safetensors
 	$(BIN)/python scripts/label_faces.py $< data/mtfl --out $@.part
 	mv $@.part $@
 
-runs/teacher_again.safetensors: configs/again/face68_teacher.yaml runs/mtfl68
+runs/teacher_second_round.safetensors: configs/second_round/face68_teacher.yaml runs/mtfl68
 	$(FIT) --config configs/face68_teacher.yaml --config $< --output $@
 
 runs/other_faces/mtfl.csv: | $(VENV)/.installed-training
@@ -66,7 +66,7 @@ runs/other_faces/mtfl.csv: | $(VENV)/.installed-training
 runs/detector_first.safetensors: configs/detector.yaml runs/other_faces/mtfl.csv
 	$(FIT) --config $< --output $@
 
-runs/detector.safetensors: configs/again/detector.yaml runs/detector_first.safetensors
+runs/detector.safetensors: configs/second_round/detector.yaml runs/detector_first.safetensors
 	$(FIT) --config configs/detector.yaml --config $< --output $@ --test true
 
 # facenet-pytorch's own pins are stale.

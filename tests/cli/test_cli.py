@@ -134,7 +134,7 @@ def test_fit_trains_a_model_further_under_its_licence(capsys, cartoons, tmp_path
 
 @pytest.mark.parametrize("path", sorted(REPOSITORY.glob("configs/*.yaml")), ids=lambda p: p.stem)
 def test_every_config_parses(capsys, path):
-    rounds = [path, *path.parent.glob(f"again/{path.name}")]
+    rounds = [path, *path.parent.glob(f"second_round/{path.name}")]
     with pytest.raises(SystemExit, match="0"):
         main(["fit", *(f"--config={each}" for each in rounds), "--print_config"])
     assert yaml.safe_load(capsys.readouterr().out)["model"]["class_path"].endswith("Fit")

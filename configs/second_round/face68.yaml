@@ -39,4 +39,4 @@ data:
       - {root: data/mtfl, share: 0.03}
       - {root: runs/mtfl68, share: 0.33}
 trainer:
-  default_root_dir: runs/face68_again
+  default_root_dir: runs/face68_second_round
