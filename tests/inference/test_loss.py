@@ -40,3 +40,35 @@ def test_flat_images_and_a_perfect_match_have_finite_gradients():
     images = torch.full((2, 3, 64, 64), 0.5, requires_grad=True)
     LandmarkLoss()(images, images, [8, 8, 56, 56]).backward()
     assert images.grad.isfinite().all()
+
+
+def gradient(loss, images, target, boxes):
+    images = images.clone().requires_grad_()
+    loss(images, target, boxes).backward()
+    return images.grad.norm().item()
+
+
+def test_a_perfect_match_has_no_gradient_and_a_near_one_little(aligner, images, photo_face):
+    loss, box = LandmarkLoss(aligner), photo_face.boxes
+    points, noise = aligner.predict(images[0], box).points, torch.rand(2, 3, 128, 128)
+    assert gradient(loss, images, images, box) == gradient(loss, images, points, box) == 0
+    assert gradient(loss, noise, noise, [24, 32, 104, 112]) == 0
+    near, far, farther = (gradient(loss, images, points + by, box) for by in (0.003, 0.3, 3))
+    assert 0 < near < far / 10
+    assert far == pytest.approx(farther, rel=0.01)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(2, -1), (255, 0), (1, torch.nan)])
+def test_images_in_another_range_are_refused(aligner, images, photo_face, scale, shift):
+    loss, wrong = LandmarkLoss(aligner), scale * images + shift
+    for given in (wrong, list(wrong)):
+        with pytest.raises(ValueError, match="images must run from 0 to 1"):
+            loss(given, photo_face.points, photo_face.boxes)
+    with pytest.raises(ValueError, match="target must run from 0 to 1"):
+        loss(images, wrong, photo_face.boxes)
+
+
+def test_an_overshoot_is_read_as_predict_reads_it(aligner, images, photo_face):
+    images = (1.4 * images - 0.2).requires_grad_()
+    points = aligner.predict(images[0], photo_face.boxes).points
+    assert LandmarkLoss(aligner)(images, points, photo_face.boxes) == 0

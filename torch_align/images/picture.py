@@ -34,7 +34,7 @@ IMAGE_SUFFIXES += (".tif", ".tiff", ".ppm", ".pgm")
 
 _WHITE = {"u1": 255.0, "u2": 65535.0, "f2": 1.0, "f4": 1.0, "f8": 1.0}
 # Resampling overshoots a little; 0-255, [-1, 1] and standardised pictures go well past this.
-_FLOAT_RANGE = (-0.25, 1.5)
+FLOAT_RANGE = (-0.25, 1.5)
 # A 16-bit picture that stays under this holds 8 or 12 bits, or is as good as black.
 _LEAST_16_BIT_PEAK = 4096
 _TURNS = {
@@ -191,7 +191,7 @@ class Picture:
 
     def _check_range(self, pixels: Array) -> None:
         low, high = float(pixels.min()), float(pixels.max())
-        fits = _FLOAT_RANGE[0] <= low / self.white and high / self.white <= _FLOAT_RANGE[1]
+        fits = FLOAT_RANGE[0] <= low / self.white and high / self.white <= FLOAT_RANGE[1]
         if self.white > 255 and high < _LEAST_16_BIT_PEAK:
             high = float(np.max(np.asarray(self._source)))
             fits = fits and not 0 < high < _LEAST_16_BIT_PEAK
