@@ -139,18 +139,24 @@ class Head(NamedTuple):
 
 
 @cache
-def head_of(scheme: Scheme) -> Head | None:
-    """The head for a scheme with five or more of the 68 points and their groups, or None.
-
-    Its other points play no part in the fit, and are always in view.
-    """
+def named_points() -> dict[str, Array]:
+    """For each of the 68 points and their groups: x, y, z, its weight, and its range of yaws."""
     table = np.empty((len(IBUG68), 6))
     for name, (x, y, z, stray, limit) in _HALF.items():
         index = IBUG68.names.index(name)
         table[index] = x, y, z, 1 / stray, -180, limit
         table[IBUG68.mirror[index]] = -x, y, z, 1 / stray, -limit, 180
     rows = dict(zip(IBUG68.names, table, strict=True))
-    rows |= {name: table[members].mean(0) for name, members in IBUG68.groups.items()}
+    return rows | {name: table[members].mean(0) for name, members in IBUG68.groups.items()}
+
+
+@cache
+def head_of(scheme: Scheme) -> Head | None:
+    """The head for a scheme with five or more of the 68 points and their groups, or None.
+
+    Its other points play no part in the fit, and are always in view.
+    """
+    rows = named_points()
     if len(set(scheme.names) & set(rows)) < 5:
         return None
     table = np.array([rows.get(name, (0, 0, 0, 0, -180, 180)) for name in scheme.names])

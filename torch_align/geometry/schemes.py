@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from torch_align.arrays import Array
 from torch_align.geometry.boxes import box_size, extent
 
 BOX_NORMALISER = "box"
@@ -28,6 +27,12 @@ class Scheme:
         box_from_spread: For points that do not outline the object: its box is a square about
             their centre. This is its side, and how far it is moved down, in RMS radii of the
             points. Without it, the box is the points' extent.
+        pairs: The names of the points that change places in a mirror, two by two. The others
+            stay themselves, and an empty list forbids mirroring. By default the pairs are found
+            from the mean shape.
+
+    >>> Scheme("fish", ["snout", "fin_a", "fin_b"], pairs=[["fin_a", "fin_b"]]).mirror
+    [0, 2, 1]
     """
 
     name: str
@@ -36,15 +41,24 @@ class Scheme:
     normalisers: dict[str, list[str]] = field(default_factory=dict)
     outlines: list[list[int]] = field(default_factory=list)
     box_from_spread: list[float] | None = None
+    pairs: list[list[str]] | None = None
 
     def __post_init__(self) -> None:
         if len(self) > MOST_POINTS:
             raise ValueError(f"scheme {self.name!r} is past the limit of {MOST_POINTS:,} points")
         if not len(self) or len(set(self.names)) != len(self):
-            raise ValueError(f"scheme {self.name!r} needs points, each named once")
+            raise ValueError(f"scheme {self.name!r} has the names {self.names}: give some, each named once")
         for run in (*self.groups.values(), *self.outlines):
             if not all(0 <= index < len(self) for index in run):
                 raise ValueError(f"scheme {self.name!r} has {len(self)} points, but uses {run}")
+        unpaired = set(self.names)
+        for pair in self.pairs or ():
+            if len(pair) != 2 or not unpaired.issuperset(pair):
+                raise ValueError(
+                    f"scheme {self.name!r} has {pair!r} in its pairs: give two of its names in "
+                    "each pair, and no name in two pairs"
+                )
+            unpaired.difference_update(pair)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -53,16 +67,30 @@ class Scheme:
         return hash((self.name, *self.names))
 
     @cached_property
-    def mirror(self) -> list[int]:
-        """Each point's partner in a mirror: the one with "left" and "right" swapped in its name."""
+    def partners(self) -> dict[str, str]:
+        """The name that each point takes in a mirror, as far as `pairs` or built-in names tell.
+
+        Of a one-sided scheme, some of those names are not its own.
+        """
+        if self.pairs is not None:
+            paired = {a: b for pair in self.pairs for a, b in (pair, pair[::-1])}
+            return {name: paired.get(name, name) for name in self.names} if paired else {}
         swap = {"left": "right", "right": "left"}
-        partners = ["_".join(swap.get(word, word) for word in n.split("_")) for n in self.names]
-        missing = sorted(set(partners) - set(self.names))
-        if missing or partners == list(self.names):
-            lack = repr(missing[0]) if missing else "pair of names such as left_eye and right_eye"
-            advice = "name the pairs so, or set the augmentation's mirror to false"
-            raise ValueError(f"scheme {self.name!r} cannot be mirrored: it has no {lack}; {advice}")
-        return [self.names.index(partner) for partner in partners]
+        known = (name for name in self.names if name in _FACE_NAMES)
+        return {n: "_".join(swap.get(word, word) for word in n.split("_")) for n in known}
+
+    @cached_property
+    def can_mirror(self) -> bool:
+        """Whether every point's partner in a mirror is known, and is one of these points."""
+        return set(self.partners.values()) == set(self.names)
+
+    @cached_property
+    def mirror(self) -> list[int]:
+        """The index of each point's partner in a mirror."""
+        if not self.can_mirror:
+            raise ValueError(f"scheme {self.name!r} cannot be mirrored: give it `pairs`")
+        places = {name: index for index, name in enumerate(self.names)}
+        return [places[self.partners[name]] for name in self.names]
 
     def normaliser_name(self, name: str | None) -> str:
         """`name` once it is known to be a normaliser's, or the default's for None."""
@@ -80,7 +108,7 @@ class Scheme:
             return points[..., self.groups[name], :].mean(-2)
         raise ValueError(f"scheme {self.name!r} ({len(self)} points) has no point {name!r}")
 
-    def convert(self, points: Tensor | NDArray[Any], target: "Scheme") -> Tensor:
+    def convert(self, points: Tensor | Array, target: "Scheme") -> Tensor:
         """This scheme's (..., L, 2) points as those of a smaller one.
 
         >>> IBUG68.convert(torch.zeros(68, 2), FIVE).shape
@@ -97,7 +125,16 @@ class Scheme:
     @cached_property
     def with_groups(self) -> "Scheme":
         """The scheme of this one's points followed by its groups."""
-        return Scheme(self.name, [*self.names, *self.groups])
+        pairs = None
+        if self.can_mirror:
+            named = {frozenset(members): name for name, members in self.groups.items()}
+            partners = self.partners | {
+                name: named.get(frozenset(self.mirror[i] for i in members), "")
+                for members, name in named.items()
+            }
+            pairs = [[a, b] for a, b in partners.items() if a <= b]
+            pairs = pairs if all(partners.values()) else []
+        return Scheme(self.name, [*self.names, *self.groups], pairs=pairs)
 
     def adopt(self, points: Tensor, source: "Scheme") -> Tensor:
         """Another scheme's (..., M, 2) points as those of `with_groups`, NaN where it has none.
@@ -107,7 +144,10 @@ class Scheme:
         """
         shared = {*source.names, *(name for name in source.groups if name in self.names)}
         if len(shared.intersection(self.with_groups.names)) < 2:
-            raise ValueError(f"schemes {self.name!r} and {source.name!r} share under two points")
+            raise ValueError(
+                f"schemes {self.name!r} and {source.name!r} share under two points: "
+                "give the points that they have in common the same names"
+            )
         unknown = torch.full_like(points[..., 0, :], torch.nan)
         names = self.with_groups.names
         return torch.stack(
@@ -235,6 +275,7 @@ SEVEN = Scheme(
 # Label files are taken as one of these by their count of points.
 SCHEMES = {scheme.name: scheme for scheme in (IBUG68, FIVE, WFLW98)}
 BUILT_IN = SCHEMES | {scheme.name: scheme for scheme in (PROFILE, SEVEN)}
+_FACE_NAMES = {name for scheme in BUILT_IN.values() for name in scheme.names}
 
 
 def get_scheme(scheme: Scheme | str) -> Scheme:
@@ -246,7 +287,7 @@ def get_scheme(scheme: Scheme | str) -> Scheme:
     return BUILT_IN[scheme]
 
 
-def guess_scheme(mean_shape: NDArray[Any], name: str = "numbered") -> Scheme:
+def guess_scheme(mean_shape: Array, name: str = "numbered") -> Scheme:
     """For points known only by number: the built-in scheme that their (L, 2) mean fits, if any.
 
     The count alone would not do: dlib's five points are eye corners and the base of the nose.

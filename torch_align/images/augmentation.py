@@ -90,7 +90,8 @@ class Augmentation:
     """How a training face is varied. Distances are in box sizes.
 
     Attributes:
-        mirror: Flip half of the faces, and swap their left and right points.
+        mirror: Flip half of the faces, and swap their left and right points. What has no
+            symmetry is never flipped.
         roll: The standard deviation of the rotation, in degrees. The box stays upright.
         stretch: The standard deviation of the logarithm of the change in aspect.
         turn: The standard deviation, in degrees, of a made-up turn and nod of the head: the face
@@ -126,7 +127,7 @@ class Augmentation:
         if self.blink and random.random() < self.blink:
             face = Example(*shut_eyes(face.pixels, face.points, scheme, random), face.box)
         size = math.exp(random.uniform(*np.log(self.sizes)))
-        flip = self.mirror and random.random() < 0.5
+        flip = self.mirror and scheme.can_mirror and random.random() < 0.5
         behind = other if other is not None and random.random() < 2 * self.clutter else None
         pixels, points, box = self._warp(face, size, flip, behind, random)
         if other is not None and random.random() < self.clutter:
@@ -182,8 +183,8 @@ class Augmentation:
             # In float32, where NumPy's sines are ten times as fast.
             flat = xy.reshape(-1, 2)
             dome = np.exp(np.square(flat) @ [[-5.0], [-2.5]], dtype=np.float32)
-            ripple = np.sin(flat @ waves + phases, dtype=np.float32) @ heights
-            return ((dome - 0.4) * slide + ripple).reshape(xy.shape)
+            bends = np.sin(flat @ waves + phases, dtype=np.float32) @ heights
+            return ((dome - 0.4) * slide + bends).reshape(xy.shape)
 
         return displacement
 

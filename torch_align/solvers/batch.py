@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_align.geometry.schemes import Scheme
+from torch_align.geometry.sides import orient
 from torch_align.images.augmentation import Example
 
 
@@ -47,6 +48,12 @@ class Batch(NamedTuple):
 
     def part(self, faces: slice) -> "Batch":
         return Batch(*(None if field is None else field[faces] for field in self))  # type: ignore[arg-type]
+
+    def oriented(self, scheme: Scheme, mean_shape: Tensor | None = None) -> "Batch":
+        """With left and right put right on every face, as `orient` does."""
+        labels = self.points if self.groups is None else torch.cat((self.points, self.groups), 1)
+        points, groups = orient(labels, scheme, mean_shape).tensor_split([len(scheme)], 1)
+        return self._replace(points=points, groups=None if self.groups is None else groups)
 
     def repeat_faces(self, times: int) -> "Batch":
         """Each face `times` times in a row."""
