@@ -55,7 +55,6 @@ def test_68_points_give_the_usual_five():
 def test_bad_schemes_are_refused():
     with pytest.raises(ValueError, match="each named once"):
         Scheme("twice", ["a", "a"])
-    with pytest.raises(ValueError, match="no 'right_ear'"):
-        _ = Scheme("half", ["left_ear", "nose"]).mirror
-    with pytest.raises(ValueError, match="cannot be mirrored"):
-        _ = Scheme("numbered", ["p0", "p1"]).mirror
+    for pairs in ([["a", "c"]], [["a"]], [["a", "b"], ["b", "a"]]):
+        with pytest.raises(ValueError, match="in its pairs"):
+            Scheme("odd", ["a", "b"], pairs=pairs)

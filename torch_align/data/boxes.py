@@ -12,18 +12,30 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from torch_align.arrays import Array
-from torch_align.evaluation.detection import MATCHING_IOU
+from torch_align.files import find_path
 from torch_align.formats.labels.labels import LabelledFace, picture_name
 from torch_align.formats.labels.tables import LabelError, read_columns
 from torch_align.geometry.schemes import Scheme
-from torch_align.images.picture import Picture
 from torch_align.inference.detectors import Detector
 from torch_align.models import Cascade
 from torch_align.models.detectors.face_detector import DEFAULT_MIN_FACE
+from torch_align.solvers.given_faces import labels_for
 
 BOX_FILE = "boxes.csv"
+# A detection that overlaps a labelled face by this much has found it.
+MATCHING_IOU = 0.3
 
 _log = logging.getLogger(__name__)
+
+
+def stacked_points(faces: Sequence[LabelledFace]) -> Tensor:
+    """The (N, L, 2) labels of one or more faces."""
+    return torch.from_numpy(np.stack([face.points for face in faces]))
+
+
+def stacked_boxes(faces: Sequence[LabelledFace]) -> Tensor:
+    """The (N, 4) boxes of faces that have them."""
+    return torch.from_numpy(np.array([face.box for face in faces]))
 
 
 def read_box_table(path: Path) -> dict[str, list[Array]]:
@@ -39,12 +51,13 @@ def read_box_table(path: Path) -> dict[str, list[Array]]:
 
 def find_box_file(root: Path) -> str | None:
     """The data's own box file, relative to `root`, which may be a part such as 300w/ibug."""
-    if (root / BOX_FILE).is_file():
-        return BOX_FILE
-    for name in (f"../{BOX_FILE}", f"../../{BOX_FILE}"):
+    if path := find_path(root, BOX_FILE):
+        return path.name
+    for folder in ("..", "../.."):
         with contextlib.suppress(OSError, LabelError):
-            if _names_under(root, root / name, read_box_table(root / name)):
-                return name
+            path = find_path(root / folder, BOX_FILE)
+            if path and _names_under(root, path, read_box_table(path)):
+                return f"{folder}/{path.name}"
     return None
 
 
@@ -74,11 +87,11 @@ def boxes_from_points(
 ) -> list[LabelledFace]:
     if not faces:
         return []
-    points = torch.from_numpy(np.stack([face.points for face in faces]))
+    points = stacked_points(faces)
     if cascade is None:
         boxes = scheme.boxes(points)
     else:
-        boxes = cascade.boxes_for(cascade.scheme.adopt(points, scheme))
+        boxes = cascade.boxes_for(labels_for(cascade, points, scheme))
     return [replace(face, box=box) for face, box in zip(faces, boxes.numpy(), strict=True)]
 
 
@@ -95,7 +108,7 @@ def boxes_from_detector(
     boxed, missed = [], 0
     for face in boxes_from_points(faces, scheme):
         assert face.box is not None
-        detections = detector.find_faces(Picture(face.path), DEFAULT_MIN_FACE).boxes
+        detections = detector.find_faces(face.load()[0], DEFAULT_MIN_FACE).boxes
         index = best_match(detections, face.box)
         missed += index is None
         boxed.append(face if index is None else replace(face, box=detections[index].numpy()))

@@ -1,32 +1,38 @@
-"""A folder of labelled faces, split and given boxes."""
+"""Labelled faces, from a folder or from memory, split and given boxes."""
 
 import os
-import unicodedata
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from torch_align.arrays import Array
 from torch_align.data.boxes import (
     boxes_from_detector,
     boxes_from_file,
     boxes_from_points,
     find_box_file,
+    stacked_points,
 )
-from torch_align.formats.labels.labels import LabelledFace, Split, held_out, is_under
+from torch_align.files import find_path, relative_name
+from torch_align.formats.labels.labels import LabelledFace, Labels, Split, held_out, is_under
 from torch_align.formats.labels.layouts import read_faces
 from torch_align.formats.labels.tables import LabelError
-from torch_align.geometry.boxes import check_labels_fit
 from torch_align.geometry.schemes import Scheme, get_scheme
-from torch_align.images.picture import upright_size
+from torch_align.geometry.sides import orient, recognise_scheme
+from torch_align.images.picture import Picture, upright_size
 from torch_align.inference.detectors import DetectorLike, as_detector
 from torch_align.models import Cascade
+from torch_align.solvers.given_faces import GivenFaces
 
 
 class FaceSet:
-    """The faces under `root`, read on first use.
+    """The faces under `root`, read on first use, with left and right as the picture has them.
 
-    `only` keeps just some folders or files. `LandmarkDataModule` describes the other arguments.
+    Args:
+        root, boxes, train, test, exclude, validation, scheme, detector, layout: As for
+            `LandmarkDataModule`.
+        only: Keep just these folders or files.
     """
 
     def __init__(
@@ -40,11 +46,12 @@ class FaceSet:
         scheme: Scheme | str | None = None,
         detector: DetectorLike | None = None,
         only: Sequence[str] | None = None,
+        layout: str | None = None,
     ) -> None:
         if not 0 <= validation < 1:
             raise ValueError(f"validation is a share from 0 to under 1, not {validation}")
         self.root = Path(root).expanduser()
-        self._boxes = boxes
+        self._boxes, self.layout = boxes, layout
         self.train, self.test, self.exclude, self.only = (
             [parts] if isinstance(parts, str) else parts for parts in (train, test, exclude, only)
         )
@@ -53,10 +60,30 @@ class FaceSet:
         self._cascade: Cascade | None = None
         self._splits: dict[Split, list[LabelledFace]] = {}
 
+    def _read(self) -> Labels:
+        return read_faces(self.root, self._scheme, self.layout)
+
+    def _checked(self, faces: list[LabelledFace], split: Split) -> list[LabelledFace]:
+        """The faces, once their pictures are known to be there and to hold their labels."""
+        paths = [find_path(face.root, face.name) for face in faces]
+        if None in paths:
+            share = f"{paths.count(None)} of the {len(faces)} {split} pictures are missing"
+            raise faces[paths.index(None)].error(
+                f"is labelled, but there is no such picture; {share}"
+            )
+        faces = [
+            face if path == face.path else replace(face, name=relative_name(path, face.root))
+            for face, path in zip(faces, filter(None, paths), strict=True)
+        ]
+        for face in faces:
+            face.check_on_picture(*upright_size(face.path))
+        return faces
+
     @cached_property
-    def _contents(self) -> tuple[Scheme, list[LabelledFace]]:
+    def _contents(self) -> Labels:
         """The scheme, and the faces that are used, each marked with the part that it is in."""
-        scheme, faces = read_faces(self.root, self._scheme)
+        scheme, faces = self._read()
+        points = orient(stacked_points(faces), scheme).numpy()
         options = {
             "train": self.train,
             "test": self.test,
@@ -89,10 +116,15 @@ class FaceSet:
                 return None
             return "validation" if name in validation else "train"
 
-        return scheme, [replace(face, split=split) for face in faces if (split := split_of(face))]
+        return scheme, [
+            replace(face, split=split, points=own)
+            for face, own in zip(faces, points, strict=True)
+            if (split := split_of(face))
+        ]
 
     @property
     def scheme(self) -> Scheme:
+        """What the points mean."""
         return self._contents[0]
 
     @cached_property
@@ -109,19 +141,8 @@ class FaceSet:
     def split(self, split: Split) -> list[LabelledFace]:
         """The faces of one part, with their boxes."""
         if split not in self._splits:
-            faces = [_as_on_disk(face) for face in self._contents[1] if face.split == split]
-            if missing := [face for face in faces if not face.path.is_file()]:
-                share = f"{len(missing)} of the {len(faces)} {split} pictures are missing"
-                raise missing[0].error(f"is labelled, but there is no such picture; {share}")
-            for face in faces:
-                face.check_on_picture(*upright_size(face.path))
-            faces = self._with_boxes(faces)
-            for face in faces if split == "train" else ():
-                try:
-                    check_labels_fit(face.points, face.box)  # type: ignore[arg-type]
-                except ValueError as error:
-                    raise face.error(str(error)) from None
-            self._splits[split] = faces
+            faces = [face for face in self._contents[1] if face.split == split]
+            self._splits[split] = self._with_boxes(self._checked(faces, split))
         return self._splits[split]
 
     def required(self, split: Split) -> list[LabelledFace]:
@@ -137,15 +158,51 @@ class FaceSet:
             return boxes_from_points(faces, self.scheme, self._cascade)
         if self.boxes == "detector":
             return boxes_from_detector(faces, self.scheme, as_detector(self.detector))
-        path = self.root / self.boxes
-        if not path.is_file() and not (path := Path(self.boxes)).is_file():
-            raise LabelError(f"boxes is 'points', 'detector' or a CSV file, but {path} is none")
+        path = find_path(self.root, self.boxes) or Path(self.boxes)
+        if not path.is_file():
+            choices = "'points', 'detector', a CSV file, or 'labels' if those have boxes"
+            raise LabelError(f"boxes is {choices}, but {self.boxes!r} is none of these")
         return boxes_from_file(faces, self.root, path)
 
 
-def _as_on_disk(face: LabelledFace) -> LabelledFace:
-    """macOS spells an accented name in other code points than the systems that it is copied to."""
-    if face.name.isascii() or face.path.is_file():
-        return face
-    names = (unicodedata.normalize(form, face.name) for form in ("NFC", "NFD"))  # type: ignore[arg-type]
-    return next((replace(face, name=name) for name in names if (face.root / name).is_file()), face)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _FaceInMemory(LabelledFace):
+    given: GivenFaces
+    index: int
+
+    def load(self) -> tuple[Picture, Array]:
+        assert self.box is not None
+        return self.given.picture(self.index, self.box), self.box
+
+
+class FacesInMemory(FaceSet):
+    """A caller's pictures and points. `LandmarkDataModule.from_faces` describes the arguments."""
+
+    def __init__(
+        self,
+        given: GivenFaces,
+        boxes: str | None = None,
+        validation: float = 0.1,
+        scheme: Scheme | str | None = None,
+        detector: DetectorLike | None = None,
+    ) -> None:
+        super().__init__("images", boxes, validation=validation, scheme=scheme, detector=detector)
+        self._given = given
+        self.boxes = boxes or ("points" if given.boxes is None else "labels")
+
+    def _read(self) -> Labels:
+        given, points = self._given, self._given.points.numpy()
+        # The faces of one picture share a name, and so stay in one part.
+        numbers: dict[str | int, int] = {}
+        faces: list[LabelledFace] = []
+        for index, image in enumerate(given.images):
+            key = os.fspath(image) if isinstance(image, str | os.PathLike) else id(image)
+            name = f"face {numbers.setdefault(key, index)}"
+            box = None if given.boxes is None else given.boxes[index]
+            faces.append(
+                _FaceInMemory(Path(), name, points[index], "train", box, given=given, index=index)
+            )
+        return self._scheme or recognise_scheme(points), faces
+
+    def _checked(self, faces: list[LabelledFace], split: Split) -> list[LabelledFace]:
+        return faces  # Each is checked as it is loaded.

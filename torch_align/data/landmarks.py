@@ -1,26 +1,32 @@
 """The LightningDataModule for landmark data."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler
 
-from torch_align.data.faceset import FaceSet
+from torch_align.data.boxes import stacked_boxes, stacked_points
+from torch_align.data.faceset import FaceSet, FacesInMemory
 from torch_align.data.loading import EpochSampler, RandomDataset
 from torch_align.data.views import View
 from torch_align.formats.labels.labels import LabelledFace, Split
-from torch_align.geometry.schemes import Scheme
+from torch_align.geometry.boxes import BoxesLike, check_labels_fit
+from torch_align.geometry.schemes import Scheme, get_scheme
+from torch_align.geometry.sides import orient
 from torch_align.geometry.similarity import fit_similarity, procrustes_mean
+from torch_align.geometry.symmetry import in_box_units, with_pairs
 from torch_align.images.augmentation import Augmentation, Example, cut_out
+from torch_align.images.picture import Channels, ImageLike
 from torch_align.solvers.batch import Batch
+from torch_align.solvers.given_faces import GivenFaces, PointsLike
 
 # Faces that are not augmented are shrunk to this box size, above anything that a cascade reads.
-_LARGEST_PLAIN_FACE = 512
+_MAX_PLAIN_FACE = 512
 
 
 # An example, its source and its seed.
@@ -34,7 +40,7 @@ class OtherFaces:
     Attributes:
         root: Its folder.
         share: Its share of an epoch's faces.
-        boxes, exclude, scheme: As for `LandmarkDataModule`.
+        boxes, exclude, scheme, layout: As for `LandmarkDataModule`.
         follow: Learn its labels as they are, with no offset for its conventions: for faces of a
             kind that the main set lacks.
     """
@@ -45,6 +51,7 @@ class OtherFaces:
     exclude: list[str] = field(default_factory=list)
     scheme: Scheme | str | None = None
     follow: bool = False
+    layout: str | None = None
 
 
 class LandmarkDataset(RandomDataset[list[Item]]):
@@ -85,9 +92,10 @@ class LandmarkDataset(RandomDataset[list[Item]]):
         ]
 
     def collate(self, items: list[list[Item]]) -> Batch:
-        examples, sources, seeds = ([each[i] for item in items for each in item] for i in range(3))
+        flat = [each for item in items for each in item]
+        examples, sources, seeds = zip(*flat, strict=True) if flat else ((), (), ())
         weights = [1 / self.copies] * len(seeds)
-        batch = Batch.of(examples, self.scheme, weights=weights, seeds=seeds)  # type: ignore[arg-type]
+        batch = Batch.of(examples, self.scheme, weights=weights, seeds=seeds)
         return batch._replace(sources=torch.tensor(sources)) if any(sources) else batch
 
     def _cut_out(self, index: int) -> Example:
@@ -95,7 +103,7 @@ class LandmarkDataset(RandomDataset[list[Item]]):
         if key in self._cache:
             return self._cache[key]
         picture, box = self.faces[index].load()
-        largest = self.augmentation.sizes[1] if self.augmentation else _LARGEST_PLAIN_FACE
+        largest = self.augmentation.sizes[1] if self.augmentation else _MAX_PLAIN_FACE
         face = cut_out(picture, self.faces[index].points, box, largest, self.mean_grey)
         face = self.view.adopt(face) if self.view else face
         if self._room > 0:
@@ -104,24 +112,26 @@ class LandmarkDataset(RandomDataset[list[Item]]):
         return face
 
 
-def _repeat_rare(faces: list[LabelledFace], most: int) -> list[LabelledFace]:
+def _repeat_rare(faces: list[LabelledFace], limit: int) -> list[LabelledFace]:
     """Fully labelled faces repeat by their squared distance from the mean shape."""
-    if most <= 1:
+    if limit <= 1:
         return faces
-    shapes = torch.from_numpy(np.stack([face.points for face in faces]))
+    shapes = stacked_points(faces)
     mean = procrustes_mean(shapes)
     squares = (fit_similarity(shapes, mean)(shapes) - mean).square().mean((1, 2))
-    repeats = (squares / squares.nanmedian()).nan_to_num().round().clamp(1, most).int().tolist()
+    repeats = (squares / squares.nanmedian()).nan_to_num().round().clamp(1, limit).int().tolist()
     return [face for face, times in zip(faces, repeats, strict=True) for _ in range(times)]
 
 
 class LandmarkDataModule(LightningDataModule):
-    """Landmark data in the 300-W (.pts), MTFL, CelebA, CFP or dlib layout, streamed from disk.
+    """Labelled faces, streamed from disk in any known layout, or held in memory by `from_faces`.
+
+    Its loaders give `Batch`es.
 
     Args:
-        root: The data set's folder, or an imglab XML file.
+        root: The data set's folder, or its label file.
         boxes: "points", "detector", or a CSV file's path, which may be relative to `root`. By
-            default the XML's own, or `root`'s boxes.csv if it has one, or else "points".
+            default the labels' own, or `root`'s boxes.csv if it has one, or else "points".
         train: Train on these folders or files under `root`, not on the layout's training part.
         test: Test on these, not on the layout's test part.
         exclude: Folders or files to leave out.
@@ -138,10 +148,13 @@ class LandmarkDataModule(LightningDataModule):
         batch_size: Pictures in a batch, copies included, over all processes.
         num_workers: Loader processes. With none, loading uses PyTorch's count of threads.
         cache_gb: Decoded training faces that each loader keeps in memory.
+        layout: The labels' format, such as "coco", where `root` has several or is not recognised.
     """
 
-    # `ForestFit` sets it, since trees see colours as dlib does.
+    # A trainer sets these for the length of its run: the grey that trees read, as dlib's do, and
+    # a change to the boxes of one set's faces.
     mean_grey = False
+    adjust_boxes: Callable[[list[LabelledFace], Scheme, Split], list[LabelledFace]] | None = None
 
     def __init__(
         self,
@@ -162,6 +175,7 @@ class LandmarkDataModule(LightningDataModule):
         num_workers: int = 0,
         cache_gb: float = 0.0,
         view: View | None = None,
+        layout: str | None = None,
     ) -> None:
         super().__init__()
         if copies < 1 or batch_size < 1:
@@ -171,51 +185,110 @@ class LandmarkDataModule(LightningDataModule):
         self._shares = [1 - sum(shares), *shares]
         if not min(self._shares) > 0 or (epoch_size is not None and epoch_size < 1):
             raise ValueError(
-                "the others' shares must be positive and sum to under 1, and epoch_size positive"
+                f"the others' shares ({shares}) must be positive and sum to under 1, "
+                f"and epoch_size ({epoch_size}) positive"
             )
-        self.faces = FaceSet(root, boxes, train, test, exclude, validation, scheme, detector)
+        self.faces = FaceSet(
+            root, boxes, train, test, exclude, validation, scheme, detector, layout=layout
+        )
         if view and view.yaw and augmentation:
             augmentation = replace(augmentation, mirror=False)
         self.view = view
         self.augmentation, self.copies = augmentation, copies if augmentation else 1
         self.batch_size, self.num_workers, self.rare_shapes = batch_size, num_workers, rare_shapes
 
+    @classmethod
+    def from_faces(
+        cls,
+        images: Sequence[ImageLike],
+        points: PointsLike,
+        boxes: BoxesLike | str | None = None,
+        *,
+        channels: Channels = "rgb",
+        scheme: Scheme | str | None = None,
+        **options: Any,
+    ) -> Self:
+        """A data module of faces held in memory. They are split into training and validation.
+
+        Args:
+            images: One for each face, each as `Aligner.predict` takes it.
+            points: (N, L, 2), with NaN for a point without a label.
+            boxes: (N, 4), or "detector". By default, from the points.
+            channels: "bgr" for OpenCV's arrays.
+            scheme: What the points mean. By default, the built-in scheme that they fit, if any.
+            options: The constructor's, but for those that name files or folders.
+
+        >>> images = np.zeros((4, 100, 100, 3), np.uint8)
+        >>> points = [[[30, 30], [70, 30], [50, 50], [35, 70], [65, 70]]] * 4
+        >>> data = LandmarkDataModule.from_faces(images, points, validation=0, copies=2)
+        >>> data.scheme.name, next(iter(data.train_dataloader())).points.shape
+        ('five', torch.Size([8, 5, 2]))
+        """
+        if odd := sorted({"root", "train", "test", "exclude", "layout"} & options.keys()):
+            raise TypeError(f"{odd[0]} is for faces on disk: leave it out")
+        source, corners = (boxes, None) if isinstance(boxes, str) else (None, boxes)
+        counts = None if scheme is None else [len(get_scheme(scheme))]
+        given, data = GivenFaces(images, points, corners, channels, counts), cls("", **options)
+        data.faces = FacesInMemory(
+            given, source, data.faces.validation, scheme, data.faces.detector
+        )
+        return data
+
     @property
     def scheme(self) -> Scheme:
+        """What the batches' points mean."""
         return self.view.scheme if self.view else self.faces.scheme
 
     def _part(self, faces: FaceSet, split: Split) -> list[LabelledFace]:
-        return self.view.select(faces, split) if self.view else faces.required(split)
+        part = self.view.select(faces, split) if self.view else faces.required(split)
+        part = self.adjust_boxes(part, faces.scheme, split) if self.adjust_boxes else part
+        for face in part if split == "train" else ():
+            assert face.box is not None
+            try:
+                check_labels_fit(face.points, face.box)
+            except ValueError as error:
+                raise face.error(str(error)) from None
+        return part
 
-    def train_dataloader(self) -> DataLoader[Any]:
-        sets = [self.faces]
-        sets += [
+    def _paired_scheme(self, faces: list[LabelledFace]) -> Scheme:
+        """The scheme with the mirror pairs that these faces show. Only augmentation sees it."""
+        if self.view or self.scheme.can_mirror:
+            return self.scheme
+        return with_pairs(self.scheme, in_box_units(stacked_points(faces), stacked_boxes(faces)))
+
+    def train_dataloader(self) -> DataLoader[list[Item]]:
+        """An epoch of augmented faces from every data set, shuffled."""
+        validation, detector = self.faces.validation, self.faces.detector
+        sets = [self.faces] + [
             FaceSet(
                 o.root,
                 o.boxes,
                 None,
                 None,
                 o.exclude,
-                self.faces.validation,
+                validation,
                 o.scheme,
-                self.faces.detector,
+                detector,
+                None,
+                o.layout,
             )
             for o in self.others
         ]
-        size = self.epoch_size or len(self._part(self.faces, "train")) / self._shares[0]
+        own = self._part(self.faces, "train")
+        size = self.epoch_size or len(own) / self._shares[0]
         faces: list[LabelledFace] = []
         parts = []
         for source, (each, share) in enumerate(zip(sets, self._shares, strict=True)):
-            found = _repeat_rare(self._part(each, "train"), self.rare_shapes)
+            found = _repeat_rare(self._part(each, "train") if source else own, self.rare_shapes)
             if any(other.scheme != self.faces.scheme for other in sets):
-                labels = torch.from_numpy(np.stack([face.points for face in found]))
-                adopted = self.scheme.adopt(labels, each.scheme).numpy()
+                labels = self.scheme.adopt(stacked_points(found), each.scheme)
+                adopted = orient(labels, self.scheme).numpy()
                 found = [replace(f, points=p) for f, p in zip(found, adopted, strict=True)]
             parts.append((range(len(faces), len(faces) + len(found)), max(1, round(size * share))))
             apart = source and not self.others[source - 1].follow
             faces += [replace(face, source=source) for face in found] if apart else found
         settings = self.augmentation, self.copies, self.cache_gb * 1e9, self.mean_grey, self.view
-        dataset = LandmarkDataset(faces, self.scheme, *settings)
+        dataset = LandmarkDataset(faces, self._paired_scheme(own), *settings)
         dataset.share_batches(self.trainer)
         return DataLoader(
             dataset,
@@ -226,25 +299,26 @@ class LandmarkDataModule(LightningDataModule):
             persistent_workers=self.num_workers > 0 and self.cache_gb > 0,
         )
 
-    def val_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:
+    def val_dataloader(self) -> DataLoader[list[Item]] | list[DataLoader[list[Item]]]:
         return self._plain_loader("validation") if self.faces.split("validation") else []
 
-    def test_dataloader(self) -> DataLoader[Any]:
+    def test_dataloader(self) -> DataLoader[list[Item]]:
         return self._plain_loader("test")
 
-    def varied_validation(self, copies: int) -> DataLoader[Any]:
+    def varied_validation(self, copies: int) -> DataLoader[list[Item]]:
         """The validation faces, each augmented `copies` times."""
         return self._plain_loader("validation", self.augmentation, copies)
 
     def _plain_loader(
         self, split: Split, augmentation: Augmentation | None = None, copies: int = 1
-    ) -> DataLoader[Any]:
+    ) -> DataLoader[list[Item]]:
         faces = self._part(self.faces, split)
+        scheme = self._paired_scheme(faces) if augmentation else self.scheme
         dataset = LandmarkDataset(
-            faces, self.scheme, augmentation, copies, mean_grey=self.mean_grey, view=self.view
+            faces, scheme, augmentation, copies, mean_grey=self.mean_grey, view=self.view
         )
         # Every process scores every face: shares would be padded with repeats.
-        sampler: Any = DistributedSampler(dataset, num_replicas=1, rank=0, shuffle=False)
+        sampler = DistributedSampler[int](dataset, num_replicas=1, rank=0, shuffle=False)
         size, workers = min(self.batch_size, 64), self.num_workers
         return DataLoader(
             dataset, size, sampler=sampler, collate_fn=dataset.collate, num_workers=workers

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from torch_align.arrays import Array
+from torch_align.data.boxes import stacked_points
 from torch_align.data.faceset import FaceSet
 from torch_align.formats.labels.labels import LabelledFace, Split
 from torch_align.formats.labels.tables import LabelError
@@ -32,10 +33,11 @@ class View:
         return get_scheme(self.template)
 
     def select(self, data: FaceSet, split: Split) -> list[LabelledFace]:
+        """The faces of one part that are within reach."""
         if data.scheme != IBUG68:
             raise LabelError(f"{data.root}: a view needs 68 points, not {len(data.scheme)}")
         faces = data.required(split)
-        near = abs(abs(_yaws(np.stack([f.points for f in faces]))) - abs(self.yaw)) <= self.reach
+        near = abs(abs(_yaws(stacked_points(faces).numpy())) - abs(self.yaw)) <= self.reach
         if not near.any():
             within = f"within {self.reach:g} degrees of a yaw of {self.yaw:g}"
             raise LabelError(f"{data.root}: has no {split} face {within}")

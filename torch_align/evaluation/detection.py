@@ -5,7 +5,8 @@ from typing import NamedTuple
 from torch import Tensor
 from torchvision.ops import box_iou
 
-MATCHING_IOU = 0.3
+from torch_align.data.boxes import MATCHING_IOU
+
 _FALSE_IOU = 0.1
 _COUNTED_HEIGHT = 40.0
 

@@ -47,7 +47,9 @@ class Scheme:
         if len(self) > MOST_POINTS:
             raise ValueError(f"scheme {self.name!r} is past the limit of {MOST_POINTS:,} points")
         if not len(self) or len(set(self.names)) != len(self):
-            raise ValueError(f"scheme {self.name!r} has the names {self.names}: give some, each named once")
+            raise ValueError(
+                f"scheme {self.name!r} has the names {self.names}: give some, each named once"
+            )
         for run in (*self.groups.values(), *self.outlines):
             if not all(0 <= index < len(self) for index in run):
                 raise ValueError(f"scheme {self.name!r} has {len(self)} points, but uses {run}")

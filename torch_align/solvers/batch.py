@@ -1,7 +1,7 @@
 """What the trainers and `update` are fed."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
     seeds: Tensor | None = None
 
     @classmethod
-    def of(cls, examples: Sequence[Example], scheme: Scheme, **columns: Any) -> "Batch":
+    def of(cls, examples: Sequence[Example], scheme: Scheme, **columns: Sequence[float]) -> "Batch":
         """From grey examples whose points are the scheme's, and may go on to its groups."""
         images = [np.multiply(e.pixels[None], 1 / 255, dtype=np.float32) for e in examples]
         count = len(examples[0].points) if examples else len(scheme)
@@ -47,7 +47,8 @@ class Batch(NamedTuple):
         )
 
     def part(self, faces: slice) -> "Batch":
-        return Batch(*(None if field is None else field[faces] for field in self))  # type: ignore[arg-type]
+        """Some of the faces."""
+        return self._make(None if field is None else field[faces] for field in self)
 
     def oriented(self, scheme: Scheme, mean_shape: Tensor | None = None) -> "Batch":
         """With left and right put right on every face, as `orient` does."""
@@ -59,7 +60,7 @@ class Batch(NamedTuple):
         """Each face `times` times in a row."""
         images = [image for image in self.images for _ in range(times)]
         labels = (None if f is None else f.repeat_interleave(times, 0) for f in self[1:])
-        return Batch(images, *labels)  # type: ignore[arg-type]
+        return self._make((images, *labels))
 
     def targets(self, shapes: Tensor, scheme: Scheme) -> Tensor:
         """Where (B, L, 2) shapes should go: the labels, or NaN.

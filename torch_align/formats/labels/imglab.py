@@ -18,7 +18,8 @@ from torch_align.formats.labels.labels import LabelledFace, Labels, Split, pictu
 from torch_align.formats.labels.records import files_with
 from torch_align.formats.labels.results import Record, TextWriter
 from torch_align.formats.labels.tables import LabelError, open_text
-from torch_align.geometry.schemes import IBUG68, MOST_POINTS, SCHEMES, Scheme, guess_scheme
+from torch_align.geometry.schemes import IBUG68, MOST_POINTS, SCHEMES, Scheme
+from torch_align.geometry.sides import recognise_scheme
 from torch_align.images.picture import stored_to_upright
 
 _OPENING = "<?xml version='1.0' encoding='UTF-8'?>\n<dataset>\n<images>\n"
@@ -165,11 +166,7 @@ def _by_number(
         return scheme, {name: int(name) for name in spellings}
     ranks = {number: rank for rank, number in enumerate(numbers)}
     places = {name: ranks[int(name)] for name in spellings}
-    shapes = [
-        (_points(b, places, len(numbers)) - b.corners[:2]) / np.ptp(b.corners.reshape(2, 2), 0)
-        for _, b in boxes
-    ]
-    guess = guess_scheme(np.nanmedian(shapes, 0))
+    guess = recognise_scheme(np.array([_points(box, places, len(numbers)) for _, box in boxes]))
     if scheme in SCHEMES.values() and scheme != guess:
         cause = "are not in the order of the built-in scheme of their count"
         raise LabelError(f"{path}: its parts {cause}; give them a scheme of their own")

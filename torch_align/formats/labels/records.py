@@ -13,7 +13,8 @@ from torch_align.arrays import Array
 from torch_align.formats.labels.labels import LabelledFace, Labels
 from torch_align.formats.labels.results import Record
 from torch_align.formats.labels.tables import LabelError, open_text
-from torch_align.geometry.schemes import SCHEMES, Scheme, guess_scheme
+from torch_align.geometry.schemes import SCHEMES, Scheme
+from torch_align.geometry.sides import recognise_scheme
 
 # Enough for a median shape or box.
 _MAX_SAMPLE = 1000
@@ -97,8 +98,7 @@ def _sample(faces: list[ListedFace]) -> list[ListedFace]:
 
 
 def _scheme_of(faces: list[ListedFace], names: Sequence[str], title: str) -> Scheme:
-    shapes = np.ma.masked_invalid([face.points for face in _sample(faces)])
-    guess = guess_scheme(np.ma.median(shapes - shapes.mean(1, keepdims=True), 0).filled(np.nan))
+    guess = recognise_scheme(np.array([face.points for face in _sample(faces)]))
     return guess if guess in SCHEMES.values() or not names else Scheme(title, list(names))
 
 

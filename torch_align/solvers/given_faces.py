@@ -1,0 +1,106 @@
+"""The pictures and points that a caller passes, checked once for updates and for training."""
+
+import os
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from PIL import Image
+from torch import Tensor
+
+from torch_align.arrays import Array
+from torch_align.geometry.boxes import BoxesLike, box_array, check_box, check_labels_fit
+from torch_align.geometry.schemes import Scheme
+from torch_align.geometry.sides import orient
+from torch_align.images.picture import Channels, ImageLike, Picture
+from torch_align.models import Cascade
+
+PointsLike: TypeAlias = Tensor | Array | Sequence[Tensor | ArrayLike]
+
+
+class GivenFaces:
+    """Faces as `Aligner.update` takes them. Files are read only when they are asked for.
+
+    Args:
+        images, points, boxes, channels: As for `Aligner.update`.
+        counts: The counts of points that a face may have. By default, any one count.
+
+    Attributes:
+        points: (N, L, 2), NaN where there is no label.
+        boxes: (N, 4) or None.
+        names: Each face's file, or else its number.
+    """
+
+    def __init__(
+        self,
+        images: Sequence[ImageLike],
+        points: PointsLike,
+        boxes: BoxesLike | None = None,
+        channels: Channels = "rgb",
+        counts: Sequence[int] | None = None,
+    ) -> None:
+        self.images, self.channels = list(images), channels
+        rows = [p.detach().float().cpu().numpy() if isinstance(p, Tensor) else p for p in points]
+        self.boxes = None if boxes is None else box_array(boxes)
+        if not self.images:
+            raise ValueError("images is empty: pass at least one face")
+        for what, given in (("sets of points", rows), ("boxes", self.boxes)):
+            if given is not None and len(given) != len(self.images):
+                got = f"got {len(self.images)} images but {len(given)} {what}"
+                raise ValueError(f"{got}: pass one a face")
+        self.points = _stacked(rows, counts or np.shape(rows[0])[:1])
+        self.names = [
+            os.fspath(image) if isinstance(image, str | os.PathLike) else f"face {index}"
+            for index, image in enumerate(self.images)
+        ]
+        for image in self.images:
+            if isinstance(image, Image.Image):
+                image.load()  # Threads must not race to decode a photo of several faces.
+
+    def picture(self, index: int, box: Array) -> Picture:
+        """One face's picture, once its (4,) box is known to be on it and to hold its points."""
+        try:
+            picture = Picture.of(self.images[index], self.channels)
+        except Exception as error:
+            error.add_note(f"This is the image of face {index}.")
+            raise
+        try:
+            check_box(box.tolist(), picture.width, picture.height, "its box")
+            check_labels_fit(self.points[index].numpy(), box)
+        except ValueError as error:
+            raise ValueError(f"{self.names[index]}: {error}") from None
+        return picture
+
+
+def _stacked(rows: Sequence[ArrayLike], counts: Sequence[int]) -> Tensor:
+    shapes = [(count, 2) for count in dict.fromkeys(counts)]
+    for index, row in enumerate(rows):
+        if np.shape(row) not in shapes:
+            expected = " or ".join(map(str, shapes)) or "(L, 2)"
+            raise ValueError(
+                f"face {index} has points of shape {np.shape(row)} where {expected} is expected; "
+                "use NaN for a point without a label, and `scheme` for another scheme's points"
+            )
+        shapes = [(np.shape(row)[0], 2)]
+    labels = torch.from_numpy(np.array(rows, np.float32))
+    if labels.isinf().any():
+        raise ValueError(f"face {int(labels.isinf().nonzero()[0, 0])} has an infinite point")
+    check_labelled(labels)
+    return labels.masked_fill(labels.isnan().any(2, keepdim=True), torch.nan)
+
+
+def check_labelled(labels: Tensor) -> None:
+    """Refuse (N, L, 2) labels if a face has too few to place it."""
+    if few := (labels.isfinite().all(2).sum(1) < 2).nonzero().flatten().tolist():
+        raise ValueError(f"face {few[0]} has fewer than two labelled points: the others are NaN")
+
+
+def labels_for(cascade: Cascade, points: Tensor, scheme: Scheme) -> Tensor:
+    """(N, M, 2) points as a trained cascade's, with left and right the way that it has them.
+
+    If `scheme` is not the cascade's own, the result goes on to that one's groups.
+    """
+    labels = points if scheme == cascade.scheme else cascade.scheme.adopt(points, scheme)
+    return orient(labels, cascade.scheme, cascade.mean_shape)
