@@ -61,7 +61,7 @@ def check_size(width: int, height: int, name: str = "the image") -> None:
 
 
 @contextmanager
-def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
+def open_image(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
     try:
         # Given a path, Pillow maps some TIFFs into memory and then turns them wrongly.
         with Path(path).open("rb") as file:
@@ -79,13 +79,13 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
 
 def read_image(path: str | os.PathLike[str]) -> Image.Image:
     """Decode a file, turned upright as its EXIF tag says."""
-    with _opened(path) as image:
+    with open_image(path) as image:
         return _upright(image)
 
 
 def _header(path: Path) -> tuple[tuple[int, int], int]:
     """A file's size as stored, and its EXIF orientation."""
-    with _opened(path) as image:
+    with open_image(path) as image:
         orientation, size = image.getexif().get(ExifTags.Base.Orientation, 1), image.size
         is_turned = image.format == "TIFF" and orientation in _SIDEWAYS  # Pillow has turned it.
         return size[::-1] if is_turned else size, orientation

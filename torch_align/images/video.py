@@ -1,100 +1,212 @@
-"""Videos and cameras, a frame at a time, through OpenCV."""
+"""Videos and cameras through OpenCV, and animated pictures through Pillow, a frame at a time."""
 
-import logging
+import bisect
+import heapq
+import itertools
 import os
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import cv2
+import numpy as np
+from PIL import ImageSequence
 
 from torch_align.arrays import Array
-from torch_align.images.picture import Picture, UnreadableImageError
+from torch_align.files import PartialFile
+from torch_align.images.containers import find_damage, lost_avi_frames
+from torch_align.images.picture import Picture, UnreadableImageError, open_image
 
 VIDEO_SUFFIXES = (
-    ".mp4",
-    ".m4v",
-    ".mov",
-    ".avi",
-    ".mkv",
-    ".webm",
-    ".mpg",
-    ".mpeg",
-    ".wmv",
-    ".mts",
-    ".3gp",
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx"),
+    *(".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg", ".m2v", ".vob", ".wmv", ".asf", ".flv"),
+    *(".ogv", ".mxf", ".dv", ".y4m", ".mjpg", ".mjpeg", ".h264", ".264", ".h265", ".hevc"),
 )
-_USUAL_RATE = 30.0
+_Frames = Generator[tuple[int, Picture], None, None]
+_DEFAULT_RATE = 30.0
+# OpenCV fails alike at a damaged frame and at the end. The end is where it has failed as often as
+# frames are still due, within these limits.
+_MIN_FAILED_READS, _MAX_FAILED_READS = 300, 100_000
+# After damage, a decoder may give a frame this many places late.
+_MAX_REORDERING = 16
 
-_log = logging.getLogger(__name__)
+
+def is_animation(path: Path) -> bool:
+    """Whether a file is a GIF, WebP, PNG or AVIF picture of several frames."""
+    with suppress(OSError):
+        if path.is_file():  # A pipe can be read only once.
+            with open_image(path) as image:
+                # The further pictures of a JPEG or TIFF file are previews and pages.
+                may_move = image.format in ("GIF", "WEBP", "PNG", "AVIF")
+                return may_move and getattr(image, "is_animated", False)
+    return False
 
 
 class Video:
-    """A video file's frames, upright, or a camera's. It is read once, and then closed.
+    """The frames of a video file, an animated picture or a camera, upright. It is read once.
+
+    A frame that is lost to damage comes as a black one, so that the others keep their numbers.
+    After the last frame of a file that is damaged or cut off, an `UnreadableImageError` says so.
+
+    Args:
+        source: A file's path, or a camera's index.
 
     Attributes:
         rate: Frames a second.
-        length: The count of frames that the file declares, or None.
+        length: The count of frames that the file declares, which may be an estimate, or None.
+        lost: The numbers of the frames so far that did not decode.
     """
 
     def __init__(self, source: str | os.PathLike[str] | int) -> None:
         self.name = f"camera {source}" if isinstance(source, int) else os.fspath(source)
-        if not isinstance(source, int):
-            # Absolute, so that OpenCV cannot take it for an address or a pipeline.
-            source = Path(source).expanduser().absolute()
-            if not source.is_file():
-                cause = (
-                    "is a folder; pass its pictures as a list"
-                    if source.is_dir()
-                    else "no such file"
-                )
-                raise FileNotFoundError(f"{self.name}: {cause}")
-        self._capture = cv2.VideoCapture(source if isinstance(source, int) else os.fsencode(source))  # type: ignore[arg-type]
-        if not self._capture.isOpened():
-            cause = (
-                "there is none, or it is busy"
-                if isinstance(source, int)
-                else "it is damaged or not a video"
+        self.lost: set[int] = set()
+        # Absolute, so that OpenCV cannot take it for an address or a pipeline.
+        self._path = None if isinstance(source, int) else Path(source).expanduser().absolute()
+        self._has_failed = False
+        if self._path is None:
+            rate, length = self._open(
+                cv2.VideoCapture(int(str(source))), "there is none, or it is busy"
             )
-            raise UnreadableImageError(f"{self.name}: cannot be read: {cause}")
-        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-        rate = self._capture.get(cv2.CAP_PROP_FPS)
-        self.rate = rate if rate > 0 else _USUAL_RATE
-        self.length = max(int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0) or None
+        elif is_animation(self._path):
+            with open_image(self._path) as image:
+                image.load()
+                rate = 1000 / (image.info.get("duration") or 100)
+                length = getattr(image, "n_frames", 0)
+            self._frames = self._animation_frames(self._path)
+        elif self._path.is_file():
+            with _opencv_name(self._path) as name:
+                rate, length = self._open(cv2.VideoCapture(name), "it is damaged or not a video")
+        else:
+            folder = "is a folder; pass its pictures as a list"
+            cause = folder if self._path.is_dir() else "no such file"
+            raise FileNotFoundError(f"{self.name}: {cause}")
+        self.rate, self.length = rate if rate > 0 else _DEFAULT_RATE, max(int(length), 0) or None
 
     def __iter__(self) -> Iterator[Picture]:
+        count = 0
+        with closing(self._frames):
+            for number, picture in self._frames:
+                while count < number:
+                    self.lost.add(count)
+                    count += 1
+                    yield Picture(np.zeros((picture.height, picture.width), np.uint8))
+                count += 1
+                yield picture
+        if not count:
+            raise UnreadableImageError(f"{self.name}: cannot be read: it gives no frame")
+        is_short = self.length is None or count < self.length
+        if self.lost or (is_short and (self._damage or self._has_failed)):
+            declared = f" of about {self.length}" if self.length else ""
+            first = f"; the first that is lost is frame {min(self.lost)}" if self.lost else ""
+            raise UnreadableImageError(
+                f"{self.name}: is {self._damage or 'damaged'}: "
+                f"{count - len(self.lost)}{declared} frames were read{first}"
+            )
+
+    @cached_property
+    def _damage(self) -> str | None:
+        return find_damage(self._path) if self._path else None
+
+    def _open(self, capture: cv2.VideoCapture, cause: str) -> tuple[float, float]:
+        if not capture.isOpened():
+            raise UnreadableImageError(f"{self.name}: cannot be read: {cause}")
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+        self._frames = self._decoded_frames(capture)
+        return capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
+
+    def _animation_frames(self, path: Path) -> _Frames:
+        with open_image(path) as image:
+            for number, frame in enumerate(ImageSequence.Iterator(image)):
+                yield number, Picture(frame.copy())
+
+    def _decoded_frames(self, capture: cv2.VideoCapture) -> _Frames:
+        """Each frame that decodes, with its number.
+
+        Only in a damaged file is a gap in time taken for lost frames, and only if the frame rate
+        was steady before. Otherwise each failed read is one lost frame.
+        """
+        number, last_place, is_steady, is_damaged = -1, -1.0, True, False
+        waiting: list[tuple[int, int, Picture]] = []
+        lost = lost_avi_frames(self._path) if self._path else []
+        skipped_at = [frame - before for before, frame in enumerate(lost)]  # As OpenCV counts.
         try:
-            is_read, pixels = self._capture.read()
-            if not is_read:
-                raise UnreadableImageError(f"{self.name}: cannot be read: it gives no frame")
-            count = 0
-            while is_read:
-                yield Picture(pixels, "bgr")
-                count, (is_read, pixels) = count + 1, self._capture.read()
-            # No error: a clip that a phone has trimmed declares the frames that it hides too.
-            if count < 0.9 * (self.length or 0):
-                share = f"{count} of the {self.length} frames that it declares"
-                _log.warning("%s: gave %s; it is trimmed, or else cut off", self.name, share)
+            for index in itertools.count():
+                due = min(max((self.length or 0) - number, _MIN_FAILED_READS), _MAX_FAILED_READS)
+                reads = ((n, capture.read()[1]) for n in range(due if self._path else 1))
+                failures, pixels = next((r for r in reads if r[1] is not None), (0, None))
+                if pixels is None:
+                    break
+                place = capture.get(cv2.CAP_PROP_POS_MSEC) * self.rate / 1000
+                place += bisect.bisect(skipped_at, round(place))
+                step, last_place = place - last_place, place
+                self._has_failed |= failures > 0
+                # The decoder's delay can make the first frame look a little late.
+                is_uneven = abs(step - 1) > (0.25 if index else 2.25)
+                if is_steady and not is_damaged:
+                    is_damaged = failures > 0 or (is_uneven and self._damage == "damaged")
+                    is_steady = is_damaged or not is_uneven or index == 0
+                timed = number + round(step)
+                is_timed = is_steady and is_damaged and place > 0 and timed < (self.length or 0)
+                number = timed if is_timed else number + 1 + failures
+                heapq.heappush(waiting, (number, index, Picture(pixels, "bgr")))
+                if len(waiting) > _MAX_REORDERING * is_damaged:
+                    yield heapq.heappop(waiting)[::2]
+            yield from (frame[::2] for frame in sorted(waiting))
         finally:
-            self._capture.release()
+            capture.release()
 
 
 class VideoWriter:
-    """An MPEG-4 file of RGB frames, at the size of the first."""
+    """Writes RGB frames, at the size of the first, to an MPEG-4 file, in a `with` block.
+
+    The file takes its name only if it is whole: otherwise the block ends in an OSError, and an old
+    file stays.
+
+    Args:
+        path: The file.
+        rate: Frames a second.
+    """
 
     def __init__(self, path: Path, rate: float) -> None:
-        self.path, self.rate = path, rate
-        self._writer: cv2.VideoWriter | None = None
+        self.path, self.rate, self._file = path, rate, PartialFile(path)
+        self._writer, self._count = cv2.VideoWriter(), 0
+
+    def __enter__(self) -> Self:
+        self._file.__enter__()
+        return self
 
     def write(self, rgb: Array) -> None:
-        if self._writer is None:
+        """Add an (H, W, 3) uint8 frame."""
+        if not self._count:
             codec, self._size = cv2.VideoWriter.fourcc(*"mp4v"), rgb.shape[1::-1]
-            self._writer = cv2.VideoWriter(
-                os.fsencode(self.path.absolute()), codec, self.rate, self._size
-            )  # type: ignore[call-overload]
-            if not self._writer.isOpened():
-                raise OSError(f"{self.path}: cannot be written as a video")
+            with _opencv_name(self._file.partial) as name:
+                self._writer.open(name, codec, self.rate, self._size)
         self._writer.write(cv2.cvtColor(cv2.resize(rgb, self._size), cv2.COLOR_RGB2BGR))
+        self._count += 1
 
-    def close(self) -> None:
-        if self._writer is not None:
-            self._writer.release()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._writer.release()
+        file = self._file
+        with suppress(OSError):  # OpenCV reports no failure to write, so the file is read back.
+            has_all = self._count > 0 and Video(file.partial).length == self._count
+            file.is_worth_keeping = has_all and not find_damage(file.partial)
+        file.__exit__(kind, error, traceback)
+        if self._count and not file.is_worth_keeping and error is None:
+            raise OSError(f"{self.path}: cannot be written as a video; is the disk full?")
+
+
+@contextmanager
+def _opencv_name(path: Path) -> Iterator[str]:
+    """A name to open the file by. OpenCV crashes on one that is not UTF-8, so that gets a link."""
+    try:
+        name = os.fsencode(path).decode()
+    except UnicodeDecodeError:
+        with tempfile.TemporaryDirectory() as folder:
+            link = Path(folder, "video" + path.suffix * path.suffix.isascii())
+            link.symlink_to(path)
+            yield str(link)
+    else:
+        yield name

@@ -1,28 +1,49 @@
 """Steadying a tracked face's points. Shapes are (L,) complex numbers, x + iy."""
 
+from functools import cache
+
 import numpy as np
 
 from torch_align.arrays import Array
+from torch_align.geometry.schemes import Scheme
 
 # The share of a change that is followed when it is no more than noise.
-_LEAST_GAIN = 0.08
+_MIN_GAIN = 0.08
 # In units of the noise: the moves of the whole face, and of a point, that are half followed.
 _FACE_MOVE, _POINT_MOVE = 2.5, 5.0
 # In face sizes: the range of the noise, and how fast its estimate adapts.
 _NOISE, _ADAPTATION = (0.0008, 0.008), 0.1
+# For each opening: how the names of its corners and of the points along its two edges start, and
+# how far smoothing may change a gap between the edges, in widths of the opening.
+_OPENINGS = (
+    ("left_eye_outer", "left_eye_inner", "left_eye_top", "left_eye_bottom", 0.015),
+    ("right_eye_outer", "right_eye_inner", "right_eye_top", "right_eye_bottom", 0.015),
+    ("mouth_left", "mouth_right", "upper_lip", "lower_lip", 0.01),
+    ("inner_mouth_left", "inner_mouth_right", "inner_upper_lip", "inner_lower_lip", 0.01),
+)
+# Where the names tell of no opening, any points may be lids. Each then stays within this share of
+# the face's size of its own place, if there are more than centres and corners.
+_MAX_LAG, _MAX_SPARSE_POINTS = 0.002, 7
 
 
 class Smoother:
     """Averages away changes that are as small as the noise, and follows larger ones at once.
 
-    The noise is the points' usual change from frame to frame, apart from their common move.
+    The noise is the points' usual change from frame to frame, apart from their common move. A
+    blink can be smaller than that, so the gaps between lids and between lips are then held close
+    to the frame's own.
+
+    Args:
+        scheme: What the points mean. Lids and lips are known by the built-in schemes' names.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, scheme: Scheme) -> None:
         self._last: Array | None = None
         self._noise, self._frames = 0.0, 0
+        self._gap_ends, self._tolerances = _gaps(scheme)
 
     def __call__(self, shape: Array, size: float) -> Array:
+        """The smoothed (L,) shape, from this frame's and the face's size in pixels."""
         if self._last is None:
             self._last = self._smooth = shape
             return shape
@@ -33,8 +54,40 @@ class Smoother:
         self._noise += max(_ADAPTATION, 1 / self._frames) * (min(scatter, _NOISE[1]) - self._noise)
         noise, behind = size * max(self._noise, _NOISE[0]), shape - self._smooth
         common = behind.sum() / count
-        own, least = behind - common, max(_LEAST_GAIN, 1 / (self._frames + 1))
-        lag = common / (1 + (abs(common) / (_FACE_MOVE * noise)) ** 4)
-        lag = lag + own / (1 + (abs(own) / (_POINT_MOVE * noise)) ** 4)
-        self._last, self._smooth = shape, (shape - (1 - least) * lag).astype(np.complex64)
+        own, gain = behind - common, max(_MIN_GAIN, 1 / (self._frames + 1))
+        lag = own / (1 + (abs(own) / (_POINT_MOVE * noise)) ** 4)
+        if count > _MAX_SPARSE_POINTS and not len(self._tolerances):
+            lag -= _excess(lag, _MAX_LAG * size)
+        lag += common / (1 + (abs(common) / (_FACE_MOVE * noise)) ** 4)
+        self._last, self._smooth = shape, (shape - (1 - gain) * lag).astype(np.complex64)
+        self._restore_gaps(self._smooth, shape)
         return self._smooth
+
+    def _restore_gaps(self, smooth: Array, shape: Array) -> None:
+        """Move each gap's ends, no further than brings it within its tolerance of `shape`'s."""
+        ends = self._gap_ends
+        (gap, width), (true_gap, true_width) = (s[ends[0]] - s[ends[1]] for s in (smooth, shape))
+        width = abs(width)
+        error = gap - true_gap * (width / (abs(true_width) + 1e-9))
+        move = _excess(error, self._tolerances * width) / 2
+        smooth[ends[0, 0]] -= move
+        smooth[ends[1, 0]] += move
+
+
+def _excess(vectors: Array, length: Array | float) -> Array:
+    """The part of each vector that lies past this length."""
+    return vectors * np.maximum(1 - length / (abs(vectors) + 1e-9), 0)
+
+
+@cache
+def _gaps(scheme: Scheme) -> tuple[Array, Array]:
+    """(2 ends, 2, G) the indices of each gap and of its opening's corners, and (G,) tolerances."""
+    index = {name: number for number, name in enumerate(scheme.names)}
+    ends, tolerances = [], []
+    for corner, other_corner, top, bottom, tolerance in _OPENINGS:
+        for name in (name for name in index if name.startswith(top)):
+            names = name, corner, name.replace(top, bottom), other_corner
+            if all(each in index for each in names):
+                ends.append([index[each] for each in names])
+                tolerances.append(tolerance)
+    return np.array(ends, int).T.reshape(2, 2, len(ends)), np.array(tolerances, np.float32)

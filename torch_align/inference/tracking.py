@@ -157,7 +157,7 @@ class Tracker:
         tracks = []
         for index in kept:
             old = back.get(index)
-            known = (old.id, old.smoother) if old else (next(self._ids), Smoother())
+            known = (old.id, old.smoother) if old else (next(self._ids), Smoother(faces.scheme))
             tracks.append(_Track(*known, shapes[index], sizes[index], self._frame))
         return faces[kept], tracks
 
