@@ -1,4 +1,4 @@
-"""Tracking: its time beside MediaPipe's, how steady it is, and how closely it follows a pan."""
+"""Tracking: its time beside MediaPipe's, its jitter, and how it follows blinks and pans."""
 
 import time
 
@@ -12,6 +12,14 @@ import torch_align
 from torch_align.images.video import Video
 
 ROUNDS = 5
+
+
+def openings(points: torch.Tensor) -> torch.Tensor:
+    """(T, 3) the aspect ratios of the eyes and the inner lips, from (T, 68, 2) points."""
+    parts = ((36, 39, 37, 41, 38, 40), (42, 45, 43, 47, 44, 46), (60, 64, 61, 67, 63, 65))
+    ends = points[:, torch.tensor(parts)]
+    lengths = (ends[:, :, ::2] - ends[:, :, 1::2]).norm(dim=3)
+    return lengths[..., 1:].mean(2) / lengths[..., 0]
 
 
 def main() -> None:
@@ -63,6 +71,15 @@ def main() -> None:
             for r in results
         )
         print_row(level, f"{apart:.3f}", f"{tracked:.3f}", tracked / apart)
+
+    print_header("clip", "most that smoothing changes an eye's aspect ratio", "the mouth's")
+    for path in sorted((arguments.data / "video").glob("*.mp4")):
+        smooth, raw = (
+            openings(torch.cat([f.points for f in aligner.track(path, max_faces=1, smooth=on)]))
+            for on in (True, False)
+        )
+        *eyes, mouth = (smooth - raw).abs().amax(0).tolist()
+        print_row(path.name, f"{max(eyes):.3f}", f"{mouth:.3f}")
 
     print_header("pan, px a frame", "worst lag, frames")
     for speed in (2, 10, 30):

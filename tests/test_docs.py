@@ -25,10 +25,9 @@ def run_page(photo, photo_path, cartoons, tmp_path, monkeypatch):
     for copy in ("photo.jpg", "photos/photo.jpg"):
         shutil.copy(photo_path, copy)
     shutil.copytree(cartoons, "faces")
-    clip = VideoWriter(Path("clip.mp4"), 25)
-    for _ in range(3):
-        clip.write(photo)
-    clip.close()
+    with VideoWriter(Path("clip.mp4"), 25) as clip:
+        for _ in range(3):
+            clip.write(photo)
 
     def run(page):
         text, names = (REPOSITORY / page).read_text("utf-8"), {}

@@ -92,3 +92,12 @@ def test_the_command_writes_crops_and_their_transforms(
         np.testing.assert_allclose(
             Image.open(face["crop"]), 255 * expected.images[0].permute(1, 2, 0), atol=1
         )
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("scale", [0.5, 3])
+def test_autocast_changes_nothing(dtype, scale, device):
+    image, points = torch.rand(3, 400, 400, device=device), scale * ARCFACE + 7
+    expected = crop_faces(image, points)
+    with torch.autocast(device, dtype):
+        torch.testing.assert_close(crop_faces(image, points), expected, atol=0, rtol=0)

@@ -27,10 +27,9 @@ def scene(head, *lefts):
 @pytest.fixture(scope="module")
 def clip(head, tmp_path_factory):
     path = tmp_path_factory.mktemp("video") / "видео.MP4"
-    writer = VideoWriter(path, 25)
-    for frame in range(10):
-        writer.write(scene(head, *([10 + 3 * frame, 400] if frame != 7 else [])))
-    writer.close()
+    with VideoWriter(path, 25) as writer:
+        for frame in range(10):
+            writer.write(scene(head, *([10 + 3 * frame, 400] if frame != 7 else [])))
     return path
 
 

@@ -10,6 +10,7 @@ import importlib
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -112,10 +113,14 @@ def _import_users_modules(names: list[str]) -> None:
 
 @contextmanager
 def _sigterm_as_interrupt() -> Iterator[None]:
+    last = -float("inf")
+
     def interrupt(*_: object) -> None:
+        nonlocal last
         # `timeout` sends the signal twice, and the second must not cut the closing short.
-        signal.signal(signal.SIGTERM, lambda *_: None)
-        raise Terminated
+        if time.monotonic() > last + 1:
+            last = time.monotonic()
+            raise Terminated
 
     if threading.current_thread() is not threading.main_thread():  # Only that one has signals.
         yield

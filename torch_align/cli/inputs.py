@@ -7,15 +7,13 @@ from pathlib import Path
 
 from torch_align.files import find_files
 from torch_align.images.picture import IMAGE_SUFFIXES
-from torch_align.images.video import VIDEO_SUFFIXES
+from torch_align.images.video import VIDEO_SUFFIXES, is_animation
 
-OVERLAY_SUFFIX, VIDEO_OVERLAY_SUFFIX, CROP_SUFFIX = (
-    ".landmarks.jpg",
-    ".landmarks.mp4",
-    ".aligned.png",
-)
+OVERLAY_SUFFIX, CROP_SUFFIX = ".landmarks.jpg", ".aligned.png"
+VIDEO_OVERLAY_SUFFIX = ".landmarks.mp4"
 # Formats that we cannot decode are listed too, so that they fail rather than vanish.
 _SEARCHED = (*IMAGE_SUFFIXES, ".heic", ".heif")
+_NAME_IT = "must be named itself"
 
 
 @dataclass
@@ -25,7 +23,7 @@ class Inputs:
     failures: list[tuple[Path, Exception | str]] = field(default_factory=list)
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def count(self) -> int:
         return len(self.pictures) + len(self.videos) + len(self.failures)
 
     @cached_property
@@ -47,28 +45,29 @@ class Inputs:
 
 def find_inputs(paths: list[Path]) -> Inputs:
     """Each input once, and a failure for each folder that gave no picture."""
-    inputs = Inputs()
+    inputs, found = Inputs(), []
     for path in paths:
         if str(path).isdecimal() and not path.exists():
             inputs.videos.append(int(str(path)))
         elif path.is_dir():
-            files = find_files(
-                path, lambda error: inputs.failures.append((Path(error.filename), error))
-            )
-            found = [f for f in files if f.suffix.lower() in _SEARCHED]
-            found = [f for f in found if not f.name.endswith((OVERLAY_SUFFIX, CROP_SUFFIX))]
-            inputs.pictures += found
-            if not found:
-                inputs.failures.append(
-                    (path, "has no pictures in it; a video must be named itself")
-                )
+            files = find_files(path, lambda e: inputs.failures.append((Path(e.filename), e)))
+            pictures = [f for f in files if f.suffix.lower() in _SEARCHED]
+            pictures = [f for f in pictures if not f.name.endswith((OVERLAY_SUFFIX, CROP_SUFFIX))]
+            found += pictures
+            if not pictures:
+                inputs.failures.append((path, f"has no pictures in it; a video {_NAME_IT}"))
+        elif path.suffix.lower() in VIDEO_SUFFIXES or is_animation(path):
+            inputs.videos.append(path)
         else:
-            (inputs.videos if path.suffix.lower() in VIDEO_SUFFIXES else inputs.pictures).append(
-                path
-            )
-    once: dict[str, Path] = {}
-    for path in inputs.pictures:
-        once.setdefault(os.path.abspath(path), path)  # noqa: PTH100 (keeps links)
-    inputs.pictures = list(once.values())
+            found.append(path)
     inputs.videos = list(dict.fromkeys(inputs.videos))
+    seen = {os.path.abspath(str(video)) for video in inputs.videos}  # noqa: PTH100 (keeps links)
+    for path in found:
+        if (whole := os.path.abspath(path)) not in seen:  # noqa: PTH100
+            seen.add(whole)
+            # Frames among a folder's results would change their columns, and unfit them as labels.
+            if is_animation(path):
+                inputs.failures.append((path, f"is an animation, which like a video {_NAME_IT}"))
+            else:
+                inputs.pictures.append(path)
     return inputs

@@ -24,11 +24,11 @@ def load_aligner(options: argparse.Namespace) -> "Aligner":
     import torch
     from PIL import Image
 
-    from torch_align.images.picture import MOST_PIXELS
+    from torch_align.images.picture import MAX_PIXELS
     from torch_align.inference.loader import load
 
     # The process is ours, so our own limit on pixels stands in for Pillow's lower one.
-    Image.MAX_IMAGE_PIXELS = MOST_PIXELS
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     try:
         torch.empty(0, device=options.device)

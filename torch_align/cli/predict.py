@@ -9,69 +9,25 @@ from torch_align.names import DEFAULT_MODEL
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "inputs",
-        nargs="+",
-        type=Path,
-        metavar="PATH",
-        help="pictures, folders of them, videos, or a camera's index",
-    )
+    inputs = "pictures, folders of them, videos, or a camera's index"
+    add("inputs", nargs="+", type=Path, metavar="PATH", help=inputs)
     add("--model", default=DEFAULT_MODEL, help=f"{MODEL_HELP} (default: %(default)s)")
-    add(
-        "--draw",
-        nargs="?",
-        type=Path,
-        const=Path("overlays"),
-        metavar="FOLDER",
-        help="write overlays here (default: %(const)s)",
-    )
-    add(
-        "--output",
-        "--out",
-        type=Path,
-        metavar="FILE",
-        help="a .json, .jsonl, .csv, .coco.json or .xml file (default: print JSON)",
-    )
-    add(
-        "--format",
-        choices=("json", "jsonl", "csv", "coco", "pts", "xml"),
-        help="default: by --output's name; for pts that is a folder",
-    )
+    overlays = "write overlays here (default: %(const)s)"
+    add("--draw", nargs="?", type=Path, const=Path("overlays"), metavar="FOLDER", help=overlays)
+    files = "a .json, .jsonl, .csv, .coco.json or .xml file (default: print JSON)"
+    add("--output", "--out", type=Path, metavar="FILE", help=files)
+    formats = ("json", "jsonl", "csv", "coco", "pts", "xml")
+    add("--format", choices=formats, help="default: by --output's name; for pts that is a folder")
     add("--crops", type=Path, metavar="FOLDER", help="write each face here, aligned")
-    add(
-        "--template",
-        default="arcface",
-        metavar="NAME",
-        help="for --crops: arcface (the default), ffhq or a .pts file",
-    )
+    templates = "for --crops: arcface (the default), ffhq or a .pts file"
+    add("--template", default="arcface", metavar="NAME", help=templates)
     add("--crop-size", type=int, metavar="PIXELS", help="default: 112 for arcface, 512 for ffhq")
-    add(
-        "--no-smoothing",
-        action="store_true",
-        help="leave a video's points as each frame gives them",
-    )
-    add(
-        "--box",
-        nargs=4,
-        type=float,
-        action="append",
-        metavar=("X0", "Y0", "X1", "Y1"),
-        help="a face's box, in place of the detector; may be repeated",
-    )
-    add(
-        "--min-face",
-        type=float,
-        default=40,
-        metavar="PIXELS",
-        help="the smallest face to find (default: %(default)s)",
-    )
-    add(
-        "--min-score",
-        type=float,
-        default=0.0,
-        metavar="SCORE",
-        help="leave out faces that score less",
-    )
+    add("--no-smoothing", action="store_true", help="leave points as each frame gives them")
+    box = "a face's box, in place of the detector; may be repeated"
+    add("--box", nargs=4, type=float, action="append", metavar=("X0", "Y0", "X1", "Y1"), help=box)
+    smallest = "the smallest face to find (default: %(default)s)"
+    add("--min-face", type=float, default=40, metavar="PIXELS", help=smallest)
+    add("--min-score", type=float, default=0, metavar="SCORE", help="drop faces that score less")
     add("--max-faces", type=int, metavar="N", help="keep the N best faces of each picture")
     add_model_options(parser)
 

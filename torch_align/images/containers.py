@@ -14,6 +14,7 @@ from typing import Literal
 # too. None if no chunk starts there.
 _Chunk = tuple[int, int, bool] | None
 _MATROSKA, _SEGMENT, _CLUSTER = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
+_MP4_BOXES = b"ftyp moov mdat moof mfra sidx free skip wide uuid meta".split()
 # A download that stops leaves zeros, and compressed frames never end in so many.
 _ZEROS = bytes(1024)
 
@@ -76,7 +77,7 @@ def _chunk_reader(start: bytes) -> Callable[[bytes], _Chunk] | None:
 def _mp4_box(head: bytes) -> _Chunk:
     length = int.from_bytes(head[:4])
     length = int.from_bytes(head[8:]) if length == 1 else length
-    return (8, length - 8, False) if head[4:8].isalpha() and length >= 8 else None
+    return (8, length - 8, False) if head[4:8] in _MP4_BOXES and length >= 8 else None
 
 
 def _avi_chunk(head: bytes) -> _Chunk:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate
 
@@ -14,7 +15,7 @@ from torch_align.geometry.faces import Faces
 from torch_align.geometry.schemes import FIVE, SCHEMES, Scheme
 from torch_align.geometry.similarity import Similarity, fit_similarity
 from torch_align.images.picture import Channels, ImageLike, Picture, check_size
-from torch_align.threads import survive_fork
+from torch_align.threads import own_threads
 
 
 class Template(NamedTuple):
@@ -25,7 +26,7 @@ class Template(NamedTuple):
         size: The crop's side, or its width and height.
     """
 
-    points: Any
+    points: Tensor | ArrayLike
     size: int | tuple[int, int]
 
 
@@ -83,7 +84,7 @@ class Crops(NamedTuple):
 
 def crop_faces(
     image: ImageLike,
-    points: Any,
+    points: Faces | Tensor | ArrayLike,
     template: str | Template = "arcface",
     size: int | None = None,
     *,
@@ -104,12 +105,14 @@ def crop_faces(
         scheme: What the points mean, if it is not the built-in scheme with their count.
         channels: "bgr" for OpenCV's arrays. The crops are RGB either way.
 
+    Returns:
+        The (N, 3, H, W) crops, in the points' precision even under autocast, and their transforms.
+
     >>> points = 2 * torch.tensor([TEMPLATES["arcface"].points])
     >>> crops = crop_faces(torch.rand(3, 300, 300), points)
     >>> crops.images.shape, round(crops.matrices[0, 0, 0].item(), 3)
     (torch.Size([1, 3, 112, 112]), 0.5)
     """
-    survive_fork()
     if isinstance(points, Faces):
         points, scheme = points.points, points.scheme
     target, (width, height) = _resolved(template, size)
@@ -121,19 +124,23 @@ def crop_faces(
     if points.shape[1] != len(target):
         scheme = scheme or next((s for s in SCHEMES.values() if len(s) == points.shape[1]), None)
         if scheme is None or len(scheme) != points.shape[1] or len(target) != len(FIVE):
-            raise ValueError(f"a template of {len(target)} points cannot place {points.shape[1]}")
+            raise ValueError(
+                f"a template of {len(target)} points cannot place {points.shape[1]}: give it one "
+                "for each, or give it five and pass the points' scheme="
+            )
         points = scheme.convert(points, FIVE)
     images = _one_a_face(image, len(points), channels)
     if images and isinstance(images[0], Tensor):
         points = points.to(images[0].device)
-    transform = fit_similarity(points, target.to(points).expand_as(points))
-    scales = transform.axis.detach().norm(dim=1)
-    if (bad := ~((scales > 1e-6) & (scales < 1e6))).any():
-        raise ValueError(f"face {int(bad.int().argmax())} needs two finite points that are apart")
-    crops, back = [points.new_zeros(0, 3, height, width)], transform.inverse()
-    for each, axis, shift in zip(images, *back, strict=True):
-        crops.append(_warp(each, Similarity(axis, shift), width, height).expand(1, 3, -1, -1))
-    return Crops(torch.cat(crops), transform)
+    with own_threads(), torch.autocast(points.device.type, enabled=False):
+        transform = fit_similarity(points, target.to(points).expand_as(points))
+        scales = transform.axis.detach().norm(dim=1)
+        if (bad := ~((scales > 1e-6) & (scales < 1e6))).any():
+            raise ValueError(f"face {bad.int().argmax()} needs two finite points that are apart")
+        crops, back = [points.new_zeros(0, 3, height, width)], transform.inverse()
+        for each, axis, shift in zip(images, *back, strict=True):
+            crops.append(_warp(each, Similarity(axis, shift), width, height).expand(1, 3, -1, -1))
+        return Crops(torch.cat(crops), transform)
 
 
 def _resolved(template: str | Template, width: int | None) -> tuple[Tensor, tuple[int, int]]:
@@ -143,7 +150,10 @@ def _resolved(template: str | Template, width: int | None) -> tuple[Tensor, tupl
         template = TEMPLATES[template]
     points, size = torch.as_tensor(template[0]).double(), np.broadcast_to(template[1], 2)
     if points.ndim != 2 or points.shape[1] != 2 or min(*size, 1 if width is None else width) < 1:
-        raise ValueError("a crop needs a positive size, and a template of (K, 2) points")
+        given = f"{tuple(points.shape)} points, its size {template[1]} and size={width}"
+        raise ValueError(
+            f"a crop needs a template of (K, 2) points and positive sizes, not {given}"
+        )
     # Scaled about pixel 0, as the code that these templates come from does.
     scale = 1 if width is None else width / size[0]
     sides = max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
@@ -151,7 +161,7 @@ def _resolved(template: str | Template, width: int | None) -> tuple[Tensor, tupl
     return points * scale, sides
 
 
-def _one_a_face(image: Any, faces: int, channels: Channels) -> Sequence[Tensor | Picture]:
+def _one_a_face(image: ImageLike, faces: int, channels: Channels) -> Sequence[Tensor | Picture]:
     if not (isinstance(image, Tensor) and image.is_floating_point() and image.ndim >= 3):
         return [Picture.of(image, channels)] * faces
     if (

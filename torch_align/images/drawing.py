@@ -22,19 +22,28 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 def draw(image: ImageLike, points: Faces | Tensor | Array, scheme: Scheme | None = None) -> Array:
-    """An (H, W, 3) RGB uint8 copy of a picture, with landmarks and their outlines.
+    """A copy of a picture, with landmarks and their outlines.
 
     Args:
         image: As `predict` takes it.
         points: What `predict` gave, or (N, L, 2) points. Those that the face hides are left out.
         scheme: What bare points mean.
+
+    Returns:
+        (H, W, 3) RGB uint8 pixels.
+
+    >>> from torch_align import FIVE
+    >>> points = np.array([[[20, 20], [44, 20], [32, 32], [24, 44], [40, 44]]])
+    >>> draw(np.zeros((64, 64), np.uint8), points, FIVE)[32, 32].tolist()
+    [40, 220, 90]
     """
     canvas, ids = Picture.of(image).rgb().copy(), None
     if isinstance(points, Faces):
         scheme, ids, points = points.scheme, points.ids, points.points
     points = torch.as_tensor(points).detach().float().cpu()
     if scheme is None or points.shape[-2:] != (len(scheme), 2):
-        raise ValueError(f"points must be (N, L, 2) with a scheme of L, not {tuple(points.shape)}")
+        given = f"{tuple(points.shape)} with {f'one of {len(scheme)}' if scheme else 'scheme=None'}"
+        raise ValueError(f"points must be Faces, or (N, L, 2) with a scheme of L, not {given}")
     faces = points.reshape(-1, len(scheme), 2).numpy()
     shown = np.isfinite(faces).all(2)
     if head := head_of(scheme):
@@ -43,33 +52,21 @@ def draw(image: ImageLike, points: Faces | Tensor | Array, scheme: Scheme | None
         if not seen.any():
             continue
         width, fixed = max(np.ptp(face[seen], 0).prod() ** 0.5 / 150, 0.5), _fixed_point(face)
-        lines = [
-            fixed[[a, b]]
-            for run in scheme.outlines
-            for a, b in pairwise(run)
-            if seen[a] and seen[b]
-        ]
+        pairs = (list(pair) for run in scheme.outlines for pair in pairwise(run))
+        lines = [fixed[pair] for pair in pairs if seen[pair].all()]
         cv2.polylines(canvas, lines, False, _GREEN, max(round(width), 1), cv2.LINE_AA, _BITS)
         _dots(canvas, face[seen], (1.3 if lines else 3) * width, _WHITE if lines else _GREEN)
         if ids is not None:
             corner = (face[seen].min(0) - (0, 8 * width)).astype(int).tolist()
-            cv2.putText(
-                canvas,
-                str(int(ids[number])),
-                corner,
-                _FONT,
-                0.8 * width,
-                _GREEN,
-                round(width + 1),
-                cv2.LINE_AA,
-            )
+            text, thickness = str(int(ids[number])), round(width + 1)
+            cv2.putText(canvas, text, corner, _FONT, 0.8 * width, _GREEN, thickness, cv2.LINE_AA)
     return canvas
 
 
 def draw_tile(
     image: ImageLike, box: Tensor, points: Tensor, labels: Tensor, scheme: Scheme, caption: str
 ) -> Array:
-    """A square close-up of one face, with its labels in red."""
+    """A square RGB close-up of a (4,) box, with (L, 2) points, and (L, 2) labels in red."""
     scale = _TILE / (1.5 * box_size(box).item())
     shift = _TILE / 2 - (box[:2] + box[2:]).cpu() / 2 * scale
     matrix = np.array([[scale, 0, shift[0]], [0, scale, shift[1]]], np.float64)

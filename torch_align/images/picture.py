@@ -18,25 +18,18 @@ ImageLike: TypeAlias = "str | os.PathLike[str] | Image.Image | Array | torch.Ten
 Channels: TypeAlias = Literal["rgb", "bgr"]
 Region: TypeAlias = tuple[int, int, int, int]
 
-MOST_PIXELS = 250_000_000
+MAX_PIXELS = 250_000_000
 LUMA = (0.299, 0.587, 0.114)
-IMAGE_SUFFIXES: tuple[str, ...] = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".avif",
-    ".gif",
-    ".bmp",
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".apng", ".webp", ".avif", ".gif"),
+    *(".bmp", ".tif", ".tiff", ".ppm", ".pgm"),
 )
-IMAGE_SUFFIXES += (".tif", ".tiff", ".ppm", ".pgm")
 
 _WHITE = {"u1": 255.0, "u2": 65535.0, "f2": 1.0, "f4": 1.0, "f8": 1.0}
 # Resampling overshoots a little; 0-255, [-1, 1] and standardised pictures go well past this.
 FLOAT_RANGE = (-0.25, 1.5)
 # A 16-bit picture that stays under this holds 8 or 12 bits, or is as good as black.
-_LEAST_16_BIT_PEAK = 4096
+_MIN_16_BIT_PEAK = 4096
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -55,13 +48,15 @@ class UnreadableImageError(OSError):
 
 
 def check_size(width: int, height: int, name: str = "the image") -> None:
-    if width * height > MOST_PIXELS:
-        limit = f"the limit of {MOST_PIXELS // 10**6} megapixels"
+    """Refuse a size in pixels that is past the limit."""
+    if width * height > MAX_PIXELS:
+        limit = f"the limit of {MAX_PIXELS // 10**6} megapixels"
         raise ValueError(f"{name}, of {width:,} x {height:,} pixels, is past {limit}")
 
 
 @contextmanager
 def open_image(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
+    """A file, not yet decoded. Any failure in the block becomes an error that names the file."""
     try:
         # Given a path, Pillow maps some TIFFs into memory and then turns them wrongly.
         with Path(path).open("rb") as file:
@@ -100,10 +95,18 @@ def upright_size(path: Path) -> tuple[int, int]:
 class Picture:
     """A path, PIL image, array or CHW tensor behind one interface. Alpha is ignored.
 
+    Args:
+        image: A path, a PIL image, an (H, W) or (H, W, C) array, or an (H, W) or (C, H, W) tensor.
+        channels: "bgr" for OpenCV's arrays.
+        check_range: Refuse floats that are not in about [0, 1], as they are read.
+
     Attributes:
         width, height: The upright size in pixels.
         white: The pixel value of full brightness.
         bgr: Whether `region` gives blue first.
+
+    >>> Picture(torch.ones(3, 4, 6)).rgb().shape
+    (4, 6, 3)
     """
 
     def __init__(
@@ -130,6 +133,7 @@ class Picture:
 
     @classmethod
     def of(cls, image: ImageLike, channels: Channels = "rgb") -> "Picture":
+        """`Picture(image, channels)`, unless it is one already."""
         return image if isinstance(image, Picture) else cls(image, channels)
 
     def region(self, left: int, top: int, right: int, bottom: int) -> Array:
@@ -192,9 +196,9 @@ class Picture:
     def _check_range(self, pixels: Array) -> None:
         low, high = float(pixels.min()), float(pixels.max())
         fits = FLOAT_RANGE[0] <= low / self.white and high / self.white <= FLOAT_RANGE[1]
-        if self.white > 255 and high < _LEAST_16_BIT_PEAK:
+        if self.white > 255 and high < _MIN_16_BIT_PEAK:
             high = float(np.max(np.asarray(self._source)))
-            fits = fits and not 0 < high < _LEAST_16_BIT_PEAK
+            fits = fits and not 0 < high < _MIN_16_BIT_PEAK
         if not fits:
             raise ValueError(
                 f"the image's values must run from 0 to {self.white:g} for black to white, but "

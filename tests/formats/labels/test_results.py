@@ -127,11 +127,11 @@ def test_labels_are_never_replaced(photos, capsys):
 def test_an_interrupted_run_keeps_the_old_file_and_what_was_done(photos, monkeypatch, capsys):
     (photos.parent / "a.json").write_text("earlier")
 
-    def records(job):
-        yield job._picture(job.inputs.pictures[0])
+    def write_to(job, writer):
+        writer.write(job._picture(job.inputs.pictures[0], writer))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("torch_align.cli.prediction._Job.records", records)
+    monkeypatch.setattr("torch_align.cli.prediction._Job.write_to", write_to)
     assert main(["predict", "=in", "--output", "a.json"]) == 130
     [partial] = photos.parent.glob("a.*.partial.json")
     assert partial.name in capsys.readouterr().err
