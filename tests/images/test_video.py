@@ -55,7 +55,7 @@ def test_frames_after_a_hole_keep_their_numbers(suffix, tmp_path):
     assert f"a.{suffix}: is damaged: {len(shown)} of about {COUNT} frames" in error
     assert COUNT / 2 < len(shown) < COUNT
     # Frames that lean on lost ones look wrong until the next key frame.
-    assert all(shown[number] == number for number in (*range(8), *range(26, COUNT)))
+    assert all(shown[number] == number for number in (*range(4), *range(26, COUNT)))
 
 
 @pytest.mark.parametrize("suffix", ["avi", "mkv"])

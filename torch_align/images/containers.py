@@ -77,6 +77,8 @@ def _chunk_reader(start: bytes) -> Callable[[bytes], _Chunk] | None:
 def _mp4_box(head: bytes) -> _Chunk:
     length = int.from_bytes(head[:4])
     length = int.from_bytes(head[8:]) if length == 1 else length
+    if head[:8] == b"\0\0\0\0moov":  # Its writer never came back to fill in the length.
+        length = 2**64
     return (8, length - 8, False) if head[4:8] in _MP4_BOXES and length >= 8 else None
 
 
