@@ -114,8 +114,31 @@ class PartialFile:
             shutil.copy2(self.target, next(name for name in names if not name.exists()))
 
 
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
-    """Replace `path` with `content` in one step, making its folder if need be."""
-    with PartialFile(path, hidden=True) as file:
+def write_atomically(path: str | os.PathLike[str], content: bytes, backup: bool = False) -> None:
+    """Replace `path` with `content` in one step, making its folder if need be.
+
+    With `backup`, an old file that differs is kept, as by `PartialFile`.
+    """
+    with PartialFile(path, hidden=True, backup=backup) as file:
         file.partial.write_bytes(content)
         file.is_worth_keeping = True
+
+
+def replace_tail(path: Path, content: bytes, start: int | None = None) -> None:
+    """Write over a file from `start` on, or append to it. A failure puts the old bytes back."""
+    start = path.stat().st_size if start is None else start
+
+    def write(tail: bytes) -> None:
+        with path.open("r+b") as file:
+            file.seek(start)
+            file.write(tail)
+            file.truncate()
+
+    with path.open("rb") as file:
+        file.seek(start)
+        old = file.read()
+    try:
+        write(content)
+    except BaseException:  # Even on a full disk, they still have room.
+        write(old)
+        raise

@@ -65,6 +65,8 @@ def test_a_stray_pts_file_does_not_hide_the_xml(tmp_path):
     (tmp_path / "b.pts").write_text("1 2\n" * 5)
     with pytest.raises(LabelError, match="several layouts: pts, imglab; name one with layout="):
         faces(tmp_path)
+    (tmp_path / "a.pts").write_text("1 2\n" * 5)
+    assert FaceSet(tmp_path).scheme == FIVE
 
 
 def test_a_folders_files_are_told_apart_by_name(tmp_path):
@@ -107,7 +109,7 @@ def test_the_xml_is_in_the_stored_frame_and_labels_in_the_upright(orientation, s
     assert "x='11' y='7'" in text
     (tmp_path / "a.xml").write_text(text)
     (box,) = read_imglab(tmp_path / "a.xml")
-    assert (box.corners.tolist(), box.parts["0"].tolist()) == ([2, 3, 20, 25], spot[0].tolist())
+    assert (box.corners.tolist(), box.points[0].tolist()) == ([2, 3, 20, 25], spot[0].tolist())
 
 
 def test_predicted_labels_are_read_back_and_never_overwritten(photo, photo_face, tmp_path, capsys):

@@ -194,3 +194,12 @@ def test_wflw_is_read_and_scores_a_68_point_model(aligner, photo, photo_face, tm
     assert (labelled(tmp_path)[0].points == points.numpy()).all()
     assert main(["evaluate", "face68", str(tmp_path)]) == 0
     assert json.loads(capsys.readouterr().out)["nme"] < 0.01
+
+
+def test_the_same_command_finishes_a_pts_folder(photos, capsys):
+    assert main(["predict", "=in/a.png", "--format", "pts", "--output", "out"]) == 0
+    corrected = photos.parent / "out" / "a.pts"
+    corrected.write_text(text := corrected.read_text() + "\n\n")
+    assert main(["predict", "=in", "--format", "pts", "--output", "out"]) == 0
+    assert "which are kept" in capsys.readouterr().err
+    assert (corrected.read_text(), len(labelled("out"))) == (text, 5)

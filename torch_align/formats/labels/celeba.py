@@ -64,7 +64,7 @@ def _faces(root: Path, path: Path, folder: str) -> Iterator[LabelledFace]:
         splits[row.fields[0]] = _SPLITS[part]
     for row in _rows(path, _COLUMNS):
         name, points = row.fields[0], as_points(row.numbers(1))
-        if splits and name not in splits:
+        if partition and name not in splits:
             raise row.error(f"{name} is not in list_eval_partition")
         if not np.isnan(points).all():
             split = splits.get(name, "train")

@@ -12,7 +12,7 @@ from torch_align.files import relative_name
 from torch_align.formats.labels.labels import Labels, as_points, picture_name
 from torch_align.formats.labels.records import ListedFace, files_with, to_labels
 from torch_align.formats.labels.results import Record, TextWriter
-from torch_align.formats.labels.tables import LabelError, Row, read_columns, read_csv
+from torch_align.formats.labels.tables import LabelError, Row, column_key, read_columns, read_csv
 from torch_align.geometry.schemes import Scheme
 
 _BOX_COLUMNS = ["box_x0", "box_y0", "box_x1", "box_y1"]
@@ -20,13 +20,13 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", " ")
 
 
 def find(root: Path) -> list[Path]:
-    return files_with(root, ".csv", r"(?m)^(?=.*\bimage\b).*_x\b")
+    return files_with(root, ".csv", r"(?m)^(?=.*\bimage\b).*[_ ]x\b")
 
 
 def read(path: Path, scheme: Scheme | None) -> Labels:
     header = next(read_csv(path, ["image", "_x"]), Row(path, 1, [])).fields
-    keys = [field.lower() for field in header]
-    names = [field[:-2] for field in header if field.lower().endswith("_x")]
+    keys = [column_key(field) for field in header]
+    names = [field[:-2] for field in header if column_key(field).endswith("_x")]
     if not names or "image" not in keys or len(set(keys) - {""}) != len(keys) - keys.count(""):
         wanted = "image and every point's NAME_x and NAME_y"
         raise LabelError(f"{path}: a header must name, once each, {wanted}")
@@ -36,7 +36,7 @@ def read(path: Path, scheme: Scheme | None) -> Labels:
     if "frame" in keys:
         raise LabelError(f"{path}: is of a video's frames; only pictures can be trained on")
     box = _BOX_COLUMNS if set(_BOX_COLUMNS) <= set(keys) else []
-    columns = ["image", *box, *(f"{name.lower()}_{axis}" for name in names for axis in "xy")]
+    columns = ["image", *box, *(f"{column_key(name)}_{axis}" for name in names for axis in "xy")]
     faces = _faces(read_columns(path, columns), len(box))
     return to_labels(path, faces, [name.removeprefix("'") for name in names], scheme)
 

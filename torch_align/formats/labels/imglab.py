@@ -4,6 +4,7 @@ Coordinates are 0-based whole numbers, and a box includes its last pixel. dlib i
 EXIF rotation, so they are in the frame of the pixels as stored, and are turned here.
 """
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 from torch_align.arrays import Array
 from torch_align.files import relative_name
 from torch_align.formats.labels.labels import LabelledFace, Labels, Split, picture_name
-from torch_align.formats.labels.records import files_with
+from torch_align.formats.labels.records import files_with, sample
 from torch_align.formats.labels.results import Record, TextWriter
 from torch_align.formats.labels.tables import LabelError, open_text
 from torch_align.geometry.schemes import IBUG68, MOST_POINTS, SCHEMES, Scheme
@@ -27,12 +28,13 @@ _ENDING = "</images>\n</dataset>\n"
 
 
 class Box(NamedTuple):
-    """One object of the file, in its picture's upright frame."""
+    """One object of the file, in its picture's upright frame: (4,) corners and (L, 2) points."""
 
     picture: str
     line: int
     corners: Array
-    parts: dict[str, Array]
+    parts: tuple[str, ...]
+    points: Array
 
 
 class _Parser:
@@ -43,6 +45,8 @@ class _Parser:
         self.parser.EntityDeclHandler = self.parser.AttlistDeclHandler = self.refuse_declaration
         self.boxes: list[Box] = []
         self.inside: list[str] = []
+        self.parts: dict[str, tuple[float, float]] = {}
+        self.shared_names: dict[tuple[str, ...], tuple[str, ...]] = {}
         self.picture, self.turn, self.ignoring = "", np.eye(2, 3), False
 
     def refuse_declaration(self, name: str, *_: object) -> None:
@@ -54,7 +58,7 @@ class _Parser:
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         def number(name: str) -> float:
             try:
-                if np.isfinite(value := float(attributes[name])):
+                if math.isfinite(value := float(attributes[name])):
                     return value
             except (KeyError, ValueError):
                 pass
@@ -62,29 +66,32 @@ class _Parser:
 
         if not self.inside and tag != "dataset":
             raise ValueError(f"imglab's XML starts with <dataset>, not <{tag}>")
-        place = (*self.inside[-1:], tag)
         if tag == "image":
-            self.picture = attributes.get("file", "").strip().replace("\\", "/")
-            if not self.picture:
+            self.picture = picture_name(attributes.get("file", "").strip())
+            if self.picture == ".":
                 raise ValueError("<image> names no file")
             self.turn = stored_to_upright(self.folder / self.picture)
-        elif place == ("image", "box"):
+        elif tag == "box" and self.inside[-1] == "image":
             left, top, width, height = map(number, ("left", "top", "width", "height"))
             self.ignoring = attributes.get("ignore", "0").lower() in ("1", "true")
             if min(width, height) <= 1 and not self.ignoring:
                 raise ValueError(f"the box is empty: {width:g} x {height:g} pixels")
             ends = _turned(self.turn, np.array([[left, top], [left + width - 1, top + height - 1]]))
-            corners = np.sort(ends, 0).reshape(4)
-            self.boxes.append(Box(self.picture, self.parser.CurrentLineNumber, corners, {}))
+            self.corners, self.line = np.sort(ends, 0).reshape(4), self.parser.CurrentLineNumber
         elif tag == "part" and self.inside[-2:] == ["image", "box"] and not self.ignoring:
-            name, parts = attributes.get("name", "").strip(), self.boxes[-1].parts
-            if not name or name in parts:
+            name = attributes.get("name", "").strip()
+            if not name or name in self.parts:
                 raise ValueError(f"each part of a box needs a name of its own, not {name!r}")
-            parts[name] = _turned(self.turn, np.array([number("x"), number("y")]))
+            self.parts[name] = number("x"), number("y")
         self.inside.append(tag)
 
     def end(self, tag: str) -> None:
         self.inside.pop()
+        if tag == "box" and self.parts:
+            names = self.shared_names.setdefault(tuple(self.parts), tuple(self.parts))
+            points = _turned(self.turn, np.array(list(self.parts.values())))
+            self.boxes.append(Box(self.picture, self.line, self.corners, names, points))
+            self.parts = {}
 
 
 def _turned(turn: Array, points: Array) -> Array:
@@ -104,7 +111,7 @@ def read_imglab(path: Path) -> list[Box]:
             raise LabelError(f"{path}, line {error.lineno}: {cause}") from None
         except ValueError as error:
             raise LabelError(f"{path}, line {reader.parser.CurrentLineNumber}: {error}") from None
-    return [box for box in reader.boxes if box.parts]
+    return reader.boxes
 
 
 def _files(root: Path) -> list[Path]:
@@ -114,6 +121,11 @@ def _files(root: Path) -> list[Path]:
 def find(root: Path) -> list[Path]:
     """A folder is read whole, since it may have a training file and a test file."""
     return [root] if _files(root) else []
+
+
+def pictures_in(folder: Path) -> set[str]:
+    """The pictures that a folder's XML files label."""
+    return {box.picture for path in _files(folder) for box in read_imglab(path)}
 
 
 def read(root: Path, scheme: Scheme | None) -> Labels:
@@ -150,8 +162,8 @@ def read(root: Path, scheme: Scheme | None) -> Labels:
             cause = f"scheme {scheme.name!r}, of {len(scheme)} points, has no part {odd[0]!r}"
             raise LabelError(f"{path}, line {box.line}: {cause}")
         points = _points(box, places, len(scheme))
-        name, origin = picture_name(box.picture), f"{path}, line {box.line}"
-        faces.append(LabelledFace(folder, name, points, splits[path], box.corners, origin=origin))
+        split, origin = splits[path], f"{path}, line {box.line}"
+        faces.append(LabelledFace(folder, box.picture, points, split, box.corners, origin=origin))
     return scheme, faces
 
 
@@ -166,7 +178,9 @@ def _by_number(
         return scheme, {name: int(name) for name in spellings}
     ranks = {number: rank for rank, number in enumerate(numbers)}
     places = {name: ranks[int(name)] for name in spellings}
-    guess = recognise_scheme(np.array([_points(box, places, len(numbers)) for _, box in boxes]))
+    guess = recognise_scheme(
+        np.array([_points(box, places, len(numbers)) for _, box in sample(boxes)])
+    )
     if scheme in SCHEMES.values() and scheme != guess:
         cause = "are not in the order of the built-in scheme of their count"
         raise LabelError(f"{path}: its parts {cause}; give them a scheme of their own")
@@ -186,8 +200,7 @@ def _is_dlibs(scheme: Scheme, count: int) -> bool:
 
 def _points(box: Box, places: dict[str, int], count: int) -> Array:
     points = np.full((count, 2), np.nan, np.float32)
-    for name, point in box.parts.items():
-        points[places[name]] = point
+    points[[places[name] for name in box.parts]] = box.points
     return points
 
 
@@ -208,7 +221,7 @@ def _element(folder: Path, path: Path, boxes: Array, points: Array) -> str:
 
 
 def imglab_text(folder: Path, pictures: Iterable[tuple[Path, Array, Array]]) -> str:
-    """A whole file, from each picture's path, boxes and points."""
+    """A whole file, from each picture's path, (N, 4) boxes and (N, L, 2) points."""
     return _OPENING + "".join(_element(folder, *each) for each in pictures) + _ENDING
 
 

@@ -48,6 +48,9 @@ class LabelledFace:
         return self.root / self.name
 
     def error(self, cause: str, point: int = 0) -> LabelError:
+        """An error to raise, which names the file and the line of this face, or of one point."""
+        if (not self.name.isascii() or "?" in self.name) and not self.path.exists():
+            cause += "; if its name is garbled here, save the labels as UTF-8"
         line = f", line {self.lines[point]}" if self.lines else ""
         return LabelError(
             f"{self.origin}{line}: {self.name}: {cause}" if self.origin else f"{self.path}: {cause}"

@@ -20,6 +20,7 @@ from torch_align.formats.labels import (
     wflw,
 )
 from torch_align.formats.labels.labels import Labels
+from torch_align.formats.labels.records import files_with
 from torch_align.formats.labels.results import Writer
 from torch_align.formats.labels.tables import LabelError
 from torch_align.geometry.schemes import Scheme
@@ -81,7 +82,7 @@ def read_faces(root: Path, scheme: Scheme | None = None, layout: str | None = No
         >>> list(scheme.names), faces[0].name, faces[0].points.tolist()
         (['ear', 'paw'], 'a.jpg', [[1.0, 2.0], [3.0, 4.0]])
     """
-    name, path = _choose(root, layout)
+    name, path = _choose(root, scheme, layout)
     found, faces = LAYOUTS[name].read(path, scheme)
     if not faces:
         raise LabelError(f"{path}: lists no faces")
@@ -90,27 +91,37 @@ def read_faces(root: Path, scheme: Scheme | None = None, layout: str | None = No
     return scheme or found, faces
 
 
-def _choose(root: Path, layout: str | None) -> tuple[str, Path]:
+def _choose(root: Path, scheme: Scheme | None, layout: str | None) -> tuple[str, Path]:
     if layout is not None and layout not in LAYOUTS:
         raise ValueError(f"layout is one of {', '.join(LAYOUTS)}, not {layout!r}")
     if not root.exists():
         raise FileNotFoundError(f"{root}: no such folder or label file")
-    names = [layout] if layout else list(LAYOUTS)
-    found = [(name, path) for name in names for path in LAYOUTS[name].find(root)]
-    if not found and root.is_file():  # The likeliest reader can best say what is wrong.
-        suffixes = {LAYOUTS[name].suffix: name for name in reversed(names) if LAYOUTS[name].suffix}
-        if not suffixes or not (name := layout or suffixes.get(root.suffix.lower())):
-            raise LabelError(f"{root}: is not a whole data set's label file; name its folder")
-        return name, root
+    layouts = {layout: LAYOUTS[layout]} if layout else LAYOUTS
+    found = [(name, path) for name, each in layouts.items() for path in each.find(root)]
+    found = found or _by_suffix(root, layouts)
     if not found:
         kinds = f"the layout {layout!r}" if layout else f"any of the layouts {', '.join(LAYOUTS)}"
-        raise LabelError(f"{root}: no labels found in {kinds}")
-    if len(kinds_found := dict(found)) > 1:
-        listed = ", ".join(n if p == root else f"{n} ({p.name})" for n, p in kinds_found.items())
-        raise LabelError(
-            f"{root}: has several layouts: {listed}; name one with layout= or --layout"
-        )
+        hint = "; name the data set's folder" * root.is_file()
+        raise LabelError(f"{root}: no labels found in {kinds}{hint}")
+    if (paths := dict(found)).keys() == {"pts", "imglab"}:  # The XML may just repeat the others.
+        with_pts = {face.name for face in pts.read(root, scheme)[1]}
+        if imglab.pictures_in(root) <= with_pts:
+            return "pts", root
+    if len(paths) > 1:
+        listed = ", ".join(n if p == root else f"{n} ({p.name})" for n, p in paths.items())
+        advice = "name one with layout= or --layout"
+        raise LabelError(f"{root}: has several layouts: {listed}; {advice}")
     if len(found) > 1:
         listed = ", ".join(path.name for _, path in found[:5])
         raise LabelError(f"{root}: has several label files ({listed}); name the one to use")
     return found[0]
+
+
+def _by_suffix(root: Path, layouts: dict[str, Layout]) -> list[tuple[str, Path]]:
+    """The one file that may hold labels, if nothing is recognised: its reader can say why not."""
+    names = {each.suffix: name for name, each in reversed(layouts.items()) if each.suffix}
+    if root.is_file() and len(layouts) == 1 and names:
+        return [(name, root) for name in layouts]
+    found = [(name, path) for suffix, name in names.items() for path in files_with(root, suffix)]
+    found = [(name, path) for name, path in found if path.name.lower() != "boxes.csv"]
+    return found if len(found) == 1 else []

@@ -14,8 +14,7 @@ _LISTS: dict[str, Split] = {"training.txt": "train", "testing.txt": "test"}
 
 
 def find(root: Path) -> list[Path]:
-    paths = (find_path(root, name) for name in _LISTS)
-    return [root] if any(path and path.stat().st_size for path in paths) else []
+    return [root] if find_path(root, *_LISTS) else []
 
 
 def read(root: Path, scheme: Scheme | None) -> Labels:

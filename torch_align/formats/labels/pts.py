@@ -8,7 +8,14 @@ from typing import Self
 import numpy as np
 
 from torch_align.arrays import Array
-from torch_align.files import find_files, find_path, fold_name, relative_name, write_atomically
+from torch_align.files import (
+    find_files,
+    find_path,
+    fold_name,
+    relative_name,
+    replace_tail,
+    write_atomically,
+)
 from torch_align.formats.labels.csv_file import CsvWriter, as_text, byte_order_mark, csv_line
 from torch_align.formats.labels.labels import LabelledFace, Labels, Split, picture_name
 from torch_align.formats.labels.results import Record, Writer
@@ -54,12 +61,22 @@ def _points_and_lines(path: Path, signs_mark: bool) -> tuple[Array, list[int]]:
     return array - 1, lines
 
 
-def _read_index(path: Path | None) -> dict[str, str]:
+def _is_index(path: Path) -> bool:
+    return path.name.lower() == _INDEX and path.is_file() and any(read_csv(path, _INDEX_COLUMNS))
+
+
+def _read_index(path: Path) -> dict[str, str]:
     """The picture of each .pts file that `torch-align predict` has listed."""
-    if path is None or not any(read_csv(path, _INDEX_COLUMNS)):
-        return {}
-    rows = read_columns(path, _INDEX_COLUMNS)
+    rows = read_columns(path, _INDEX_COLUMNS) if _is_index(path) else ()
     return {picture_name(row.fields[0]): picture_name(row.fields[1]) for row in rows}
+
+
+def _index_in(folder: Path) -> Path:
+    return find_path(folder, _INDEX) or folder / _INDEX
+
+
+def _index_rows(pictures: dict[str, str]) -> str:
+    return "".join(csv_line(*map(as_text, row)) for row in pictures.items())
 
 
 def _files(root: Path) -> Iterator[Path]:
@@ -78,7 +95,7 @@ def read(root: Path, scheme: Scheme | None) -> Labels:
     for file in files:
         if file.suffix.lower() in IMAGE_SUFFIXES:
             pictures.setdefault(fold_name(str(file.with_suffix(""))), []).append(file)
-        for name, picture in _read_index(file if file.name.lower() == _INDEX else None).items():
+        for name, picture in _read_index(file).items():
             listed[fold_name(str(file.parent / name))] = file.parent / picture
     for label in (file for file in files if file.suffix.lower() == ".pts"):
         stem, indexed = label.with_suffix(""), listed.get(fold_name(str(label)))
@@ -125,16 +142,17 @@ class PtsWriter(Writer):
     def check_output(cls, output: Path | None) -> None:
         if output is None:
             raise ValueError("--format pts needs --output")
-        listed = _read_index(index := find_path(output, _INDEX))
+        listed = _read_index(index := _index_in(output))
         others = [path for path in _files(output) if relative_name(path, output) not in listed]
-        if other := next(iter(others), None if listed else index):
-            raise FileExistsError(f"{other}: may hold corrected labels; name another folder")
+        if others or (index.exists() and not _is_index(index)):
+            cause = "may hold corrected labels; name another folder"
+            raise FileExistsError(f"{others[0] if others else index}: {cause}")
 
     def __enter__(self) -> Self:
         self.check_output(self.output)
         self.folder = self.output or Path()
-        self._index = find_path(self.folder, _INDEX) or self.folder / _INDEX
-        self._listed = _read_index(self._index if self._index.exists() else None)
+        self._index = _index_in(self.folder)
+        self._listed = _read_index(self._index)
         self._pictures = {path: relative_name(path, self.folder) for path in self.names}
         self._stems, self._is_started = self._choose_stems(), False
         finished = set(self._listed.values())
@@ -152,7 +170,9 @@ class PtsWriter(Writer):
         keys = Counter(fold_name(str(name.with_suffix(""))) for name in self.names.values())
         taken = {fold_name(str(name)) for name in self.names.values()}
         owners = {fold_name(label): picture for label, picture in self._listed.items()}
-        earlier = {picture: label[:-4] for label, picture in reversed(self._listed.items())}
+        # A picture's first file has the shortest name.
+        labels = sorted(self._listed, key=len, reverse=True)
+        earlier = {self._listed[label]: label[:-4] for label in labels}
         stems = {}
         for path, name in self.names.items():
             picture, key = self._pictures[path], fold_name(str(short := name.with_suffix("")))
@@ -170,19 +190,13 @@ class PtsWriter(Writer):
             f"{self._stems[picture]}{f'.{number}' * (number > 1)}.pts": face
             for number, face in enumerate(record["faces"], 1)
         }
-        self._list({name: self._pictures[picture] for name in labels if name not in self._listed})
+        if not self._is_started:  # A spreadsheet may have saved the index in another form.
+            text = csv_line(*_INDEX_COLUMNS) + _index_rows(self._listed)
+            text = byte_order_mark([text, *self._pictures.values()]) + text
+            write_atomically(self._index, text.encode(errors="surrogateescape"), backup=True)
+            self._is_started = True
+        new = {name: self._pictures[picture] for name in labels if name not in self._listed}
+        replace_tail(self._index, _index_rows(new).encode(errors="surrogateescape"))
         for name, face in labels.items():
             if not (self.folder / name).exists():
                 write_atomically(self.folder / name, pts_text(face["points"]).encode())
-
-    def _list(self, new: dict[str, str]) -> None:
-        """Add rows to the index. It is first written anew: a spreadsheet may have saved it."""
-        rows = new if self._is_started else self._listed | new
-        text = "".join(csv_line(*map(as_text, row)) for row in rows.items())
-        if self._is_started:
-            with self._index.open("a", encoding="utf-8", newline="") as file:
-                file.write(text)
-        else:
-            mark = byte_order_mark([text, *self._pictures.values()])
-            write_atomically(self._index, (mark + csv_line(*_INDEX_COLUMNS) + text).encode())
-            self._is_started = True

@@ -5,19 +5,19 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from torch_align.arrays import Array
 from torch_align.formats.labels.labels import LabelledFace, Labels
 from torch_align.formats.labels.results import Record
-from torch_align.formats.labels.tables import LabelError, open_text
+from torch_align.formats.labels.tables import LabelError, column_key, open_text
 from torch_align.geometry.schemes import SCHEMES, Scheme
 from torch_align.geometry.sides import recognise_scheme
 
-# Enough for a median shape or box.
 _MAX_SAMPLE = 1000
+_Face = TypeVar("_Face")
 
 
 class ListedFace(NamedTuple):
@@ -29,7 +29,7 @@ class ListedFace(NamedTuple):
     where: str
 
 
-def files_with(root: Path, suffix: str, pattern: str) -> list[Path]:
+def files_with(root: Path, suffix: str, pattern: str = "") -> list[Path]:
     """`root`, or the finished files in it, that have this suffix and this pattern near the top."""
 
     def matches(path: Path) -> bool:
@@ -79,11 +79,11 @@ def to_labels(
     count = len(names or faces[0].points)
     if odd := next((face for face in faces if len(face.points) != count), None):
         raise LabelError(f"{odd.where}: has {len(odd.points)} points, where others have {count}")
-    keys, choices = [name.lower() for name in names], [scheme] if scheme else SCHEMES.values()
-    named = next((s for s in choices if sorted(map(str.lower, s.names)) == sorted(keys)), None)
+    keys, choices = [column_key(name) for name in names], [scheme] if scheme else SCHEMES.values()
+    named = next((s for s in choices if sorted(map(column_key, s.names)) == sorted(keys)), None)
     if named:
         places = {key: index for index, key in enumerate(keys)}
-        order = np.array([places[name.lower()] for name in named.names])
+        order = np.array([places[column_key(name)] for name in named.names])
         for face in faces:
             face.points[:] = face.points[order]
     root = _pictures_folder(path, faces)
@@ -93,12 +93,13 @@ def to_labels(
     ]
 
 
-def _sample(faces: list[ListedFace]) -> list[ListedFace]:
+def sample(faces: list[_Face]) -> list[_Face]:
+    """Enough faces for a median shape or box, from all over the file."""
     return faces[:: len(faces) // _MAX_SAMPLE + 1]
 
 
 def _scheme_of(faces: list[ListedFace], names: Sequence[str], title: str) -> Scheme:
-    guess = recognise_scheme(np.array([face.points for face in _sample(faces)]))
+    guess = recognise_scheme(np.array([face.points for face in sample(faces)]))
     return guess if guess in SCHEMES.values() or not names else Scheme(title, list(names))
 
 
@@ -107,8 +108,8 @@ def _boxes(faces: list[ListedFace]) -> list[Array | None]:
     boxed = [face for face in faces if _has_box(face)]
     if 2 * len(boxed) < len(faces):
         return [None] * len(faces)
-    shapes = np.array([face.points for face in _sample(boxed)])
-    corners = np.array([face.box for face in _sample(boxed)]).reshape(-1, 2, 2)
+    shapes = np.array([face.points for face in sample(boxed)])
+    corners = np.array([face.box for face in sample(boxed)]).reshape(-1, 2, 2)
 
     def usual_box(points: Array) -> Array:
         known = np.isfinite(points[:, 0])
@@ -124,7 +125,9 @@ def _boxes(faces: list[ListedFace]) -> list[Array | None]:
 def _has_box(face: ListedFace) -> bool:
     x0, y0, x1, y1 = box = [0, 0, 0, 0] if face.box is None else face.box.tolist()
     if any(box) and (x0 >= x1 or y0 >= y1):
-        raise LabelError(f"{face.where}: the box ({x0:g}, {y0:g}, {x1:g}, {y1:g}) is empty")
+        raise LabelError(
+            f"{face.where}: the box ({x0:g}, {y0:g}, {x1:g}, {y1:g}) is inside out or empty"
+        )
     return 0 < x1 - x0 < np.inf and 0 < y1 - y0 < np.inf
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from torch_align.files import PartialFile
+from torch_align.files import PartialFile, replace_tail
 from torch_align.geometry.faces import Faces
 from torch_align.geometry.schemes import Scheme
 
@@ -85,19 +85,23 @@ class TextWriter(Writer):
     separator = ""
 
     def opening(self) -> str:
+        """The text before the first entry."""
         return ""
 
     def entries(self, record: Record) -> list[str]:
+        """The text of a record, in any number of pieces."""
         raise NotImplementedError
 
     def ending(self) -> str:
+        """The text that would end the file now."""
         return ""
 
     def __enter__(self) -> Self:
         self.folder = self.output.parent if self.output else Path()
         self._file = self.output and self.enter_context(PartialFile(self.output, backup=True))
         self._pending, self._separator = self.opening(), ""
-        self._length, self._ending = 0, b""
+        self._length = self._ending_length = 0
+        self._flush()
         self.callback(self._flush, is_last=True)
         return self
 
@@ -105,7 +109,7 @@ class TextWriter(Writer):
         if entries := self.entries(record):
             text = self._separator + self.separator.join(entries)
             self._pending, self._separator = self._pending + text, self.separator
-        if _MAX_ENDING_RATIO * len(self._pending) >= len(self._ending):
+        if _MAX_ENDING_RATIO * len(self._pending) >= self._ending_length:
             self._flush()
         if self._file and "error" not in record:  # A mistyped input must not wipe earlier results.
             self._file.is_worth_keeping = True
@@ -117,16 +121,5 @@ class TextWriter(Writer):
             return
         body, ending = (t.encode(errors="surrogateescape") for t in (self._pending, self.ending()))
         length = self._length + len(body)
-        try:
-            _replace_tail(self._file.partial, self._length, body + ending)
-        except BaseException:  # On a full disk, the last ending still has room.
-            _replace_tail(self._file.partial, self._length, self._ending)
-            raise
-        self._pending, self._length, self._ending = "", length, ending
-
-
-def _replace_tail(path: Path, start: int, content: bytes) -> None:
-    with path.open("r+b") as file:
-        file.seek(start)
-        file.write(content)
-        file.truncate()
+        replace_tail(self._file.partial, body + ending, self._length)
+        self._pending, self._length, self._ending_length = "", length, len(ending)

@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# No value, as spreadsheets, R and databases write it.
+_MISSING = {"", "na", "n/a", "#n/a", "null"}
 
 
 class LabelError(ValueError):
@@ -29,16 +32,22 @@ class Row(NamedTuple):
         return f"{self.path}, line {self.line}"
 
     def error(self, cause: str) -> LabelError:
+        """An error to raise, which names this line."""
         return LabelError(f"{self.place}: {cause}")
 
     def numbers(self, first: int = 0, stop: int | None = None) -> list[float]:
-        """Some of the fields as numbers. An empty one is NaN: it has no label."""
+        """Some of the fields as numbers. One without a value is NaN."""
         values = []
         for field in self.fields[first:stop]:
             try:
-                values.append(float(field or "nan"))
+                values.append(float(field))
             except ValueError:
-                raise self.error(f"{field!r} is not a number such as 12.5") from None
+                if field.lower() in _MISSING:
+                    values.append(math.nan)
+                elif _DECIMAL_COMMA.fullmatch(field) and not _THOUSANDS.fullmatch(field):
+                    values.append(float(field.replace(",", ".")))
+                else:
+                    raise self.error(f"{field!r} is not a number such as 12.5") from None
             if math.isinf(values[-1]):
                 raise self.error(f"{field!r} is not a finite number")
         return values
@@ -73,35 +82,47 @@ def read_words(path: Path) -> Iterator[Row]:
 def read_csv(path: Path, header: Sequence[str] = ()) -> Iterator[Row]:
     """Rows of a CSV file, from the first line that has all the words of `header`.
 
-    With semicolons or tabs between the fields, numbers may have decimal commas.
+    Commas, semicolons or tabs separate the fields. Rows without any text are left out.
     """
     with open_text(path) as file:
         starts = (
             (number, line)
             for number, line in enumerate(file, 1)
-            if line.strip() and all(word in line.lower() for word in header)
+            if line.strip() and all(word in column_key(line) for word in header)
         )
         start, first = next(starts, (1, ""))
-        delimiter, number = max(",;\t", key=first.count), start
-        lines = itertools.chain([first], file)
+        # Each field may have a decimal comma, so the others count double.
+        delimiter = max(";\t,", key=lambda mark: first.count(mark) * (1 if mark == "," else 2))
+        # Only an open quote takes the last two lines into a row.
+        lines, number = itertools.chain([first], file, ["\n", "\n"]), start
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         try:
             for cells in reader:
-                if any(fields := [cell.strip() for cell in cells]):
-                    yield Row(path, number, fields if delimiter == "," else _with_points(fields))
+                row = Row(path, number, [cell.strip() for cell in cells])
+                if any(row.fields):
+                    yield row if delimiter == "," else _with_points(row)
                 number = start + reader.line_num
         except csv.Error as error:
             raise Row(path, number, []).error(str(error)) from None
+    if row.fields:
+        raise row.error('a quote (") is opened and never closed')
 
 
-def _with_points(fields: list[str]) -> list[str]:
-    return [f.replace(",", ".") if _DECIMAL_COMMA.fullmatch(f) else f for f in fields]
+def _with_points(row: Row) -> Row:
+    """Where commas do not separate the fields, 12,345 has no thousands in it."""
+    fields = [f.replace(",", ".") if _DECIMAL_COMMA.fullmatch(f) else f for f in row.fields]
+    return row._replace(fields=fields)
+
+
+def column_key(title: str) -> str:
+    """The same for "Left Eye X" and "left_eye_x"."""
+    return title.lower().replace(" ", "_")
 
 
 def read_columns(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     """The rows under a CSV file's header, cut down to the named columns in that order."""
     rows = read_csv(path, columns)
-    header = [field.lower() for field in next(rows, Row(path, 1, [])).fields]
+    header = [column_key(field) for field in next(rows, Row(path, 1, [])).fields]
     if any(header.count(column) != 1 for column in columns):
         raise LabelError(f"{path}: a header must name the columns {', '.join(columns)} once")
     order = [header.index(column) for column in columns]
