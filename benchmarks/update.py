@@ -54,10 +54,10 @@ def main() -> None:
 
     print_header("kind", "before", "after", "ordinary faces after", "seconds")
     for kind in KINDS:
-        lessons, exam = painted(new, kind, seed=0), painted(test, kind, seed=1)
-        runs = {kind.__name__.replace("_", " "): [lessons]}
+        taught, exam = painted(new, kind, seed=0), painted(test, kind, seed=1)
+        runs = {kind.__name__.replace("_", " "): [taught]}
         if kind is masks:
-            runs[f"masks, in {UPDATES} updates"] = [lessons[i::UPDATES] for i in range(UPDATES)]
+            runs[f"masks, in {UPDATES} updates"] = [taught[i::UPDATES] for i in range(UPDATES)]
         for name, parts in runs.items():
             aligner, seconds = updated(arguments.model, *parts)
             errors = error(model, exam), error(aligner, exam), error(aligner, test)

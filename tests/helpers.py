@@ -72,14 +72,14 @@ def network_cascade():
     return Cascade("five", [Stage(HOG(window), Network([12], [48])) for window in (400, 200)])
 
 
-def tree_cascade(scheme="five", narrow=True):
-    return TreeCascade(scheme, [Stage(Pixels(200), Forest(43, 3, narrow)) for _ in range(4)], 9)
+def tree_cascade(scheme="five", quantised=True):
+    return TreeCascade(scheme, [Stage(Pixels(200), Forest(43, 3, quantised)) for _ in range(4)], 9)
 
 
-def random_trees(seed, points=5, narrow=True):
+def random_trees(seed, points=5, quantised=True):
     torch.manual_seed(seed)
     names = [str(index) for index in range(points)]
-    cascade = tree_cascade("five" if points == 5 else Scheme("some", names), bool(narrow))
+    cascade = tree_cascade("five" if points == 5 else Scheme("some", names), bool(quantised))
     cascade.set_shapes(torch.rand(1, points, 2), torch.tensor([[0, 0, 1, 1]]))
     for stage in cascade.stages:
         stage.features.place(1.4 * torch.rand(200, 2) - 0.2, cascade.reference)

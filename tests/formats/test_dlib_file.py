@@ -72,9 +72,9 @@ def test_dlibs_files_give_dlibs_points_and_are_written_back(order, scheme, tmp_p
     torch.testing.assert_close(torch_align.load(again).state_dict(), aligner.state_dict())
 
 
-@pytest.mark.parametrize("narrow", [True, False])
-def test_dlib_runs_our_trees(narrow, tmp_path):
-    cascade = random_trees(3, narrow=narrow)
+@pytest.mark.parametrize("quantised", [True, False])
+def test_dlib_runs_our_trees(quantised, tmp_path):
+    cascade = random_trees(3, quantised=quantised)
     write_dlib(tmp_path / "ours.dat", cascade)
     assert_same_points(Aligner(cascade), tmp_path / "ours.dat")
 

@@ -43,7 +43,7 @@ def test_shipped_files_carry_their_card(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 99', "needs a newer torch_align"),
+        ('"format": 2', '"format": 99', "needs a newer torch_align"),
         ('"class": "HOG"', '"class": "os.system"', "has no 'os.system'"),
         ('"cells": 3', '"cells": 4', "do not fit"),
         ('"samples": 12', '"samples": 1000000', "samples"),

@@ -9,7 +9,7 @@ from torch_align import FIVE, IBUG68, Aligner, Faces, Judge, JudgeFit, LandmarkD
 from torch_align.geometry.head import HEAD68, Camera
 from torch_align.images.augmentation import Example, resize_and_roll
 from torch_align.images.picture import Picture
-from torch_align.models.detectors.face_detector import Detections
+from torch_align.models.detectors.base import Detections
 
 JUDGED = [name for name in torch_align.MODEL_NAMES if name.startswith("face68")]
 BACKGROUNDS = [[400, 20, 500, 130], [200, 450, 330, 590], [10, 10, 120, 130]]
@@ -76,7 +76,7 @@ def test_a_box_without_a_face_scores_low(name, photo, photo_face, device):
 
 def test_the_judges_kernel_equals_its_definition(aligner, photo, photo_face):
     boxes = np.array([photo_face.boxes[0].tolist(), *BACKGROUNDS], np.float32)
-    fits = aligner.fit(Picture(photo), boxes)
+    fits = aligner.locate(Picture(photo), boxes)
     pyramid = aligner.landmarker.pyramid([Picture(photo)] * len(boxes), boxes)
     defined = aligner.judge(pyramid, fits.points.clone().requires_grad_())
     torch.testing.assert_close(fits.logits, defined, atol=1e-2, rtol=1e-3)

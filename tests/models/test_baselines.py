@@ -171,6 +171,6 @@ def test_a_weight_file_cannot_run_code(tmp_path):
 def test_pnet_in_bands_equals_pnet_whole(photo, monkeypatch):
     model = torch_align.load("mtcnn").landmarker
     image = model.pixels(Picture(photo))
-    whole = model.propose(image, 20, 1)
+    whole = model.propose(image, 20)
     monkeypatch.setattr("torch_align.models.detectors.mtcnn._BAND_PIXELS", 9000)
-    torch.testing.assert_close(model.propose(image, 20, 1), whole, atol=0.01, rtol=0)
+    torch.testing.assert_close(model.propose(image, 20), whole, atol=0.01, rtol=0)

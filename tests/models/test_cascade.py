@@ -139,7 +139,7 @@ def test_hooks_and_subclasses_are_not_skipped_by_the_kernels():
     hook.remove()
     assert cascade(images, BOX).equal(moved)
     cascade.stages[0].regressor = Still()
-    cascade.stages[0].regressor.join(cascade.stages[0].features)
+    cascade.stages[0].regressor.build(cascade.stages[0].features)
     cascade.stages[0].regressor.bias += 9
     assert cascade(images, BOX).equal(start)
 

@@ -56,7 +56,7 @@ def trained(cartoons):
 @pytest.mark.parametrize("seed", range(6))
 def test_kernels_equal_their_definitions(seed, device):
     cascade, random = (
-        random_trees(seed, points=1 + seed, narrow=seed % 2),
+        random_trees(seed, points=1 + seed, quantised=seed % 2),
         np.random.default_rng(seed),
     )
     images = [torch.rand(1 + 2 * (i % 2), *random.integers(30, 70, 2)) for i in range(9)]
@@ -98,7 +98,9 @@ def test_the_sums_of_candidate_splits_equal_a_plain_product(seed):
 @pytest.mark.parametrize("missing", [0, 0.5])
 def test_a_leaf_is_the_shrunken_mean_of_the_labelled_residuals(missing):
     torch.manual_seed(0)
-    forest = TreeCascade("five", [Stage(Pixels(6), Forest(3, 2, narrow=False))]).stages[0].regressor
+    forest = (
+        TreeCascade("five", [Stage(Pixels(6), Forest(3, 2, quantised=False))]).stages[0].regressor
+    )
     values = torch.randint(256, (400, 6)).float()
     steps = (values[:, :1] - values[:, 1:2]) / 255 + 0.1 * torch.randn(400, 10)
     steps[torch.rand(400, 10) < missing] = torch.nan
@@ -129,7 +131,7 @@ def test_trees_learn_save_and_load(trained, cartoons, tmp_path):
     Aligner(trained).save(tmp_path / "trees.safetensors")
     loaded = torch_align.load(tmp_path / "trees.safetensors")
     assert error(loaded.landmarker, cartoons) == error(trained, cartoons)
-    with pytest.raises(ValueError, match="only Linear and Network stages"):
+    with pytest.raises(ValueError, match="no stage that takes updates"):
         loaded.update(*cartoon(np.random.default_rng(0)))
 
 

@@ -13,7 +13,7 @@ def problem(seed, inputs=600):
 
 def regressor(inputs, rank=None):
     linear = Linear(rank)
-    linear.build(inputs, 6)
+    linear.allocate(inputs, 6)
     return linear.double()
 
 

@@ -13,7 +13,8 @@ from lightning import Callback
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from torch_align.formats.model_file import ModelCard, check_destination, read_model, write_model
+from torch_align.formats.model_card import ModelCard
+from torch_align.formats.model_file import check_destination, read_model, write_model
 from torch_align.training import DetectorFit, IncrementalFit, JudgeFit
 from torch_align.training.landmark_fit import LandmarkFit
 

@@ -57,14 +57,14 @@ def run(options: argparse.Namespace) -> int:
     from torch_align.evaluation.evaluate import face_errors, labels_scheme
     from torch_align.formats.model_file import check_destination
     from torch_align.geometry.schemes import BOX_NORMALISER
-    from torch_align.solvers.update import UpdateRule, learning_stages
+    from torch_align.solvers.update import UpdateRule, updatable_cascade
 
     check_destination(options.out, "--out")
     aligner = load_aligner(options)
     rule = {"lr": options.lr, "passes": options.passes, "inertia": options.inertia}
     rule["remember"] = not options.forget
     cascade: Any = aligner.landmarker
-    learning_stages(cascade, UpdateRule(**rule))  # Refuses bad settings before any face is read.
+    cascade = updatable_cascade(cascade, UpdateRule(**rule))  # Before any face is read.
     data = FaceSet(
         options.data,
         options.boxes,

@@ -17,60 +17,18 @@ from torch_align.arrays import Array
 from torch_align.files import write_atomically
 from torch_align.formats.model_file import ModelFileError
 from torch_align.geometry.schemes import MOST_POINTS, guess_scheme
-from torch_align.models import Forest, Pixels, Stage, TreeCascade
-from torch_align.models.regressors.forest import MOST_DEPTH, MOST_PIXELS
-from torch_align.ops._numba.compiler import exact_kernel
+from torch_align.models import Forest, Landmarker, Pixels, Stage, TreeCascade
+from torch_align.models.features.pixels import MAX_PIXELS
+from torch_align.models.regressors.forest import MAX_DEPTH
+from torch_align.ops import decode_dlib_numbers, encode_dlib_numbers
 
-MOST_STAGES = 1000
+MAX_STAGES = 1000
 # In box units. Trained values are under 1, and larger ones could sum to infinity.
 _LARGEST_VALUE = 1000
 # `TreeCascade.usual_box` for dlib's frontal detector: the median on 300-W's training faces.
 _DLIB_BOX = (-0.52, -0.596, 0.52, 0.444)
 # In a record's layout, these stand for any float and any integer. Other values must be matched.
 _FLOAT, _INTEGER = np.nan, np.inf
-
-
-@exact_kernel
-def _decode(data: Array, at: int, is_float: Array, out: Array) -> int:
-    """Fill the rows of `out`. Returns the next position, or -1 at the end and -2 for a bad byte."""
-    for row in range(len(out)):
-        for column in range(len(is_float)):
-            value = 0.0
-            for part in range(1 + is_float[column]):
-                if at >= len(data) or at + (data[at] & 15) >= len(data):
-                    return -1
-                length, number = data[at] & 15, 0.0
-                if not 1 <= length <= 8 or data[at] & 0x70:
-                    return -2
-                for byte in range(length, 0, -1):
-                    number = 256 * number + data[at + byte]
-                number = -number if data[at] & 0x80 else number
-                value = math.ldexp(value, int(max(min(number, 999), -999))) if part else number
-                if part and number >= 32000:  # dlib's marks for infinity and NaN.
-                    value = np.nan
-                at += 1 + length
-            out[row, column] = value
-    return at
-
-
-@exact_kernel
-def _encode(rows: Array, is_float: Array) -> Array:
-    out, at = np.empty(7 * rows.size, np.uint8), 0
-    for row in rows:
-        for column in range(len(row)):
-            mantissa, exponent = math.frexp(row[column])
-            number, exponent = int(mantissa * 2**24), exponent - 24
-            while number and number % 256 == 0:
-                number, exponent = number // 256, exponent + 8
-            for part in range(1 + is_float[column]):
-                value = (exponent if part else number) if is_float[column] else int(row[column])
-                first, left = at, abs(value)
-                while left or at == first:
-                    at += 1
-                    out[at], left = left & 255, left >> 8
-                out[first] = at - first + (0x80 if value < 0 else 0)
-                at += 1
-    return out[:at]
 
 
 def _column(length: int) -> Array:
@@ -98,7 +56,7 @@ class _Reader:
         """The (count, K) values of the layout's free places."""
         self.expect(count * len(layout))
         rows, free = np.empty((count, len(layout)), np.float32), ~np.isfinite(layout)
-        start, self.at = self.at, _decode(self.data, self.at, np.isnan(layout), rows)
+        start, self.at = self.at, decode_dlib_numbers(self.data, self.at, np.isnan(layout), rows)
         if self.at == -1:
             raise ValueError("it is cut off")
         if self.at < 0 or (rows[:, ~free] != layout[~free]).any() or not np.isfinite(rows).all():
@@ -136,10 +94,10 @@ def _read(reader: _Reader) -> TreeCascade:
     if width % 2:
         raise ValueError(f"its shape has {width} coordinates")
     mean = _bounded(reader.records(_column(width))).view(-1, 2)
-    count, forests = reader.size("stages", 1, MOST_STAGES), []
+    count, forests = reader.size("stages", 1, MAX_STAGES), []
     for _ in range(count):
         trees = reader.size("trees", 1, math.inf)
-        splits = reader.size("splits in a tree", 1, 2**MOST_DEPTH - 1, peek=True)
+        splits = reader.size("splits in a tree", 1, 2**MAX_DEPTH - 1, peek=True)
         if splits & (splits + 1):
             raise ValueError(f"a tree of {splits} splits is not full")
         reader.expect(splits * width)
@@ -148,22 +106,22 @@ def _read(reader: _Reader) -> TreeCascade:
     anchors, offsets = [], []
     reader.size("lists of anchors", count, count)
     for _ in range(count):
-        anchors.append(reader.records(np.array([_INTEGER]), reader.size("pixels", 2, MOST_PIXELS)))
+        anchors.append(reader.records(np.array([_INTEGER]), reader.size("pixels", 2, MAX_PIXELS)))
     reader.size("lists of offsets", count, count)
     for each in anchors:
         pixels = reader.size("offsets", len(each), len(each))
         offsets.append(_bounded(reader.records(np.array([_FLOAT, _FLOAT]), pixels)))
 
     stages = [
-        Stage(Pixels(len(each)), Forest(len(tests), tests.shape[1].bit_length(), narrow=False))
+        Stage(Pixels(len(each)), Forest(len(tests), tests.shape[1].bit_length(), quantised=False))
         for each, (tests, _) in zip(anchors, forests, strict=True)
     ]
     with torch.device("meta"):  # The file's own arrays take the buffers' places.
         cascade = TreeCascade(guess_scheme(mean.numpy(), "dlib"), stages)
     cascade.mean_shape, cascade.reference = mean, mean.clone()
     cascade.usual_box = torch.tensor(_DLIB_BOX)
-    for stage, (tests, steps), points, moves in zip(stages, forests, anchors, offsets, strict=True):
-        pixels, forest = stage.features, stage.regressor
+    found = zip(cascade.tables, forests, anchors, offsets, strict=True)
+    for (pixels, forest), (tests, steps), points, moves in found:
         pixels.anchors, pixels.offsets = _indices(points[:, 0], len(mean)).int(), moves
         forest.pairs = _indices(tests[..., :2], len(points)).short()
         forest.thresholds = torch.from_numpy(tests[..., 2].copy())
@@ -183,11 +141,16 @@ def _indices(values: Array, count: int) -> torch.Tensor:
     return torch.from_numpy(values.copy())
 
 
-def write_dlib(path: str | os.PathLike[str], cascade: TreeCascade) -> None:
-    """Save, atomically, a file that `dlib.shape_predictor` opens."""
+def write_dlib(path: str | os.PathLike[str], cascade: Landmarker) -> None:
+    """Save a file that `dlib.shape_predictor` opens.
+
+    Args:
+        path: The file, which is replaced atomically.
+        cascade: A `TreeCascade`, such as an aligner's `landmarker`.
+    """
     if not isinstance(cascade, TreeCascade):
         raise ValueError("only a tree model can be written for dlib, which has no HOG stages")
-    if any(stage.features.partners is not None for stage in cascade.stages):
+    if any(pixels.partners is not None for pixels, _ in cascade.tables):
         raise ValueError("dlib has no pixels between two points, and this model reads such pixels")
     parts = []
 
@@ -199,19 +162,19 @@ def write_dlib(path: str | os.PathLike[str], cascade: TreeCascade) -> None:
             rows[:, ~np.isfinite(layout)] = values.numpy(force=True)
         if not np.isfinite(rows).all():
             raise ValueError(f"{path}: not saved, because the model has NaN or infinite values")
-        parts.append(_encode(rows, np.isnan(layout)).tobytes())
+        parts.append(encode_dlib_numbers(rows, np.isnan(layout)).tobytes())
 
-    stages, width = cascade.stages, cascade.mean_shape.numel()
+    stages, width = cascade.tables, cascade.mean_shape.numel()
     put(np.array([1]))
     put(_column(width), cascade.mean_shape[None])
     put(np.array([len(stages)]))
-    for forest in (stage.regressor for stage in stages):
+    for _, forest in stages:
         tests = torch.cat((forest.pairs, forest.thresholds[..., None]), 2)
         put(np.array([forest.trees]))
         put(_tree(tests.shape[1], width), tests, forest.leaves * forest.unit)
     for name, layout in (("anchors", [_INTEGER]), ("offsets", [_FLOAT, _FLOAT])):
         put(np.array([len(stages)]))
-        for stage in stages:
-            put(np.array([stage.features.count]))
-            put(np.array(layout), getattr(stage.features, name))
+        for pixels, _ in stages:
+            put(np.array([pixels.count]))
+            put(np.array(layout), getattr(pixels, name))
     write_atomically(path, b"".join(parts))

@@ -1,6 +1,6 @@
 """The model file: safetensors, with the architecture and the card as JSON in its metadata.
 
-Loading builds only the classes in `_CLASSES`, so a file cannot run code.
+Loading builds only classes that are already registered, so a file cannot run code.
 """
 
 import hashlib
@@ -8,7 +8,7 @@ import json
 import math
 import operator
 import os
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +18,15 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from torch_align import models
 from torch_align.files import write_atomically
-from torch_align.geometry.schemes import Scheme
-from torch_align.threads import survive_fork
+from torch_align.formats.model_card import ModelCard
+from torch_align.models.registry import construct, describe
+from torch_align.threads import own_threads
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS = Path(__file__).parent.parent / "weights"
 
 _KEY = "torch_align"
-_CLASSES: dict[str, Any] = {name: getattr(models, name) for name in models.__all__}
-_CLASSES["Scheme"] = Scheme
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.randn, torch.eye)
 # For a ResNet's layers that are built and then dropped; and what any tensor counts as besides.
 _SPARE_ELEMENTS, _TENSOR_COST = 64_000_000, 1000
@@ -37,29 +35,6 @@ _MISFIT = "its weights do not fit its architecture"
 
 class ModelFileError(ValueError):
     """A file is not a model that this version can open."""
-
-
-@dataclass
-class ModelCard:
-    """What a model file says of itself.
-
-    Attributes:
-        description: What it is, and whose data it was trained on.
-        licence: The terms of use of the weights.
-        recipe: The configuration that trained it.
-        figures: What it scored when it was trained.
-        updates: The settings of each update since.
-    """
-
-    description: str = ""
-    licence: str = ""
-    recipe: dict[str, Any] = field(default_factory=dict)
-    figures: dict[str, Any] = field(default_factory=dict)
-    updates: list[dict[str, Any]] = field(default_factory=list)
-
-    def updated(self, settings: dict[str, Any]) -> "ModelCard":
-        """The card after one more update. The licence carries over."""
-        return replace(self, updates=[*self.updates, settings])
 
 
 def check_destination(path: str | os.PathLike[str], option: str) -> None:
@@ -71,17 +46,30 @@ def check_destination(path: str | os.PathLike[str], option: str) -> None:
         raise PermissionError(f"{path}: cannot be written")
 
 
-def write_model(path: str | os.PathLike[str], parts: dict[str, nn.Module], card: ModelCard) -> None:
+def check_saveable(parts: Mapping[str, nn.Module]) -> dict[str, Any]:
+    """The named modules' descriptions, once it is known that a file of them would open."""
+    descriptions = {name: describe(part) for name, part in parts.items()}
+    try:
+        _assemble(json.loads(json.dumps(descriptions)), nn.ModuleDict(parts).state_dict())
+    except (ValueError, TypeError) as error:
+        cause = "its constructors, given the same arguments, do not make it again"
+        raise ValueError(f"the model cannot be saved, because {cause}: {error}") from error
+    return descriptions
+
+
+def write_model(
+    path: str | os.PathLike[str], parts: Mapping[str, nn.Module], card: ModelCard
+) -> None:
     """Save named modules and their card, atomically."""
-    state = nn.ModuleDict(parts).state_dict()
-    tensors = {name: _narrowed(tensor.cpu()).contiguous().clone() for name, tensor in state.items()}
+    descriptions, state = check_saveable(parts), nn.ModuleDict(parts).state_dict()
+    tensors = {name: _shortened(each.cpu()).contiguous().clone() for name, each in state.items()}
     for name, tensor in tensors.items():
         if not tensor.isfinite().all():
             raise ValueError(f"{path}: not saved, because {name} has NaN or infinite values")
     header = {
         "format": FORMAT_VERSION,
-        "parts": {name: _describe(part) for name, part in parts.items()},
-        "card": asdict(card),
+        "parts": descriptions,
+        "card": card.describing(parts).as_dict(),
         "sha256": _digest(tensors),
     }
     write_atomically(path, safetensors.torch.save(tensors, {_KEY: json.dumps(header)}))
@@ -89,7 +77,6 @@ def write_model(path: str | os.PathLike[str], parts: dict[str, nn.Module], card:
 
 def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]:
     """The named modules of a file, in float32 on the CPU and in evaluation mode, and its card."""
-    survive_fork()
     if not Path(path).is_file():
         raise FileNotFoundError(f"{path}: no such file")
     try:
@@ -103,7 +90,11 @@ def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if header["sha256"] != _digest(tensors):
             raise ValueError("its weights are damaged")
-        return dict(_assemble(header["parts"], tensors).items()), ModelCard(**header["card"])
+        if header["format"] == 1:
+            header["parts"] = _from_format_1(header["parts"])
+        with own_threads():
+            parts, card = _assemble(header["parts"], tensors), ModelCard(**header["card"])
+            return parts, card.describing(parts) if card.figures else card
     except (
         safetensors.SafetensorError,
         ValueError,
@@ -113,6 +104,17 @@ def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]
         RuntimeError,
     ) as error:
         raise ModelFileError(f"{path}: cannot be opened as a torch_align model: {error}") from error
+
+
+def _from_format_1(value: Any) -> Any:
+    """`Forest`'s argument `quantised` had another name."""
+    if isinstance(value, list):
+        return [_from_format_1(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("class") == "Forest":
+        value["arguments"]["quantised"] = value["arguments"].pop("narrow")
+    return {key: _from_format_1(item) for key, item in value.items()}
 
 
 class _Allowance(TorchFunctionMode):
@@ -136,19 +138,18 @@ class _Allowance(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def _assemble(descriptions: dict[str, Any], tensors: dict[str, Tensor]) -> nn.ModuleDict:
+def _assemble(descriptions: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, nn.Module]:
     allowance = _Allowance(_SPARE_ELEMENTS + sum(tensor.numel() for tensor in tensors.values()))
     with torch.random.fork_rng(devices=[]), torch.device("cpu"), allowance:
-        parts = nn.ModuleDict({name: _build(part) for name, part in descriptions.items()})
-    shapes = {name: tensor.shape for name, tensor in parts.state_dict().items()}
-    # A memory takes the rank that the file gives it, and checks the rest as it loads.
-    if shapes != {name: value.shape for name, value in tensors.items() if ".memory." not in name}:
-        raise ValueError(_MISFIT)
-    parts.load_state_dict(tensors)
-    return parts.float().eval()
+        parts = nn.ModuleDict({name: construct(part) for name, part in descriptions.items()})
+    try:
+        parts.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise ValueError(f"{_MISFIT}: {str(error).splitlines()[-1].strip():.200}") from None
+    return dict(parts.float().eval().items())
 
 
-def _narrowed(tensor: Tensor) -> Tensor:
+def _shortened(tensor: Tensor) -> Tensor:
     """In 16 bits, if that loses nothing."""
     exact = tensor.dtype == torch.float32 and tensor.half().float().equal(tensor)
     return tensor.half() if exact else tensor
@@ -159,25 +160,3 @@ def _digest(tensors: dict[str, Tensor]) -> str:
     for name in sorted(tensors):
         digest.update(tensors[name].flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
-
-
-def _describe(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_describe(item) for item in value]
-    if not isinstance(value, nn.Module | Scheme):
-        return value
-    name = type(value).__name__
-    if _CLASSES.get(name) is not type(value):
-        raise TypeError(f"a model file cannot hold a {name}: save its state_dict yourself")
-    arguments = asdict(value) if isinstance(value, Scheme) else value.config()  # type: ignore[operator]
-    return {"class": name, "arguments": {key: _describe(item) for key, item in arguments.items()}}
-
-
-def _build(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_build(item) for item in value]
-    if not (isinstance(value, dict) and isinstance(value.get("class"), str)):
-        return value
-    if value["class"] not in _CLASSES:
-        raise ValueError(f"this version has no {value['class']!r}")
-    return _CLASSES[value["class"]](**{k: _build(item) for k, item in value["arguments"].items()})

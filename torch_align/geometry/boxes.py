@@ -17,7 +17,7 @@ BoxesLike: TypeAlias = Sequence[Any] | Array | torch.Tensor
 FOREHEAD = 0.2
 MIN_BOX_SIDE = 2.0
 MAX_COORDINATE = 1e6
-MOST_FACES = 100_000
+MAX_FACES = 100_000
 
 
 def extent(points: Tensor) -> Tensor:

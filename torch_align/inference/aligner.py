@@ -4,56 +4,64 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
-from typing import Any, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from torch_align.arrays import Array
-from torch_align.formats.model_file import WEIGHTS, ModelCard, read_model, write_model
-from torch_align.geometry.boxes import MOST_FACES, BoxesLike, box_array, check_box
+from torch_align.formats.model_card import ModelCard
+from torch_align.formats.model_file import WEIGHTS, read_model, write_model
+from torch_align.geometry.boxes import MAX_FACES, BoxesLike, box_array, check_box
 from torch_align.geometry.faces import Faces
 from torch_align.geometry.schemes import FIVE, IBUG68, Scheme, get_scheme
 from torch_align.images.augmentation import Augmentation
 from torch_align.images.picture import Channels, ImageLike, Picture
 from torch_align.images.video import Video
-from torch_align.inference.detectors import (
-    SHIPPED_DETECTOR,
-    DetectorLike,
-    as_detector,
-    load_detector,
-)
-from torch_align.inference.fitting import Fits, Landmarker, fit_faces
+from torch_align.inference.detectors import DetectorLike, as_detector, is_shipped
 from torch_align.inference.tracking import DETECT_EVERY, Tracker
-from torch_align.models import MTCNN, Cascade, Judge, TreeCascade
-from torch_align.models.cascade import Images
-from torch_align.models.detectors.face_detector import DEFAULT_MIN_FACE, Detections, FaceDetector
+from torch_align.models import Detector, Judge, Landmarker
+from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Detections
 from torch_align.models.judge import FACE, chance_of_good_fit
+from torch_align.models.landmarker import Images, Located, like_weights
+from torch_align.models.plan_cache import is_unmodified
 from torch_align.names import DEFAULT_MODEL
 from torch_align.solvers.new_faces import UPDATE_AUGMENTATION, learn_faces
 from torch_align.solvers.update import UpdateRule
-from torch_align.threads import map_ahead, survive_fork
+from torch_align.threads import map_ahead, own_threads
 
 # Below this the detector enlarges the picture more than twice over, and finds little for it.
-LEAST_MIN_FACE = 12
-# Detections scoring this far under the detector's threshold, in logits, may be saved by the judge.
-_DOUBT = 1.0
-# How much the judge's logit of a face counts beside the detector's, and from where.
-_JUDGE_WEIGHT, _EVEN_LOGIT = 0.25, -0.5
-# Under this logit the points are worthless, however sure the detector is.
-_NO_FACE = -6.0
+SMALLEST_MIN_FACE = 12
+
+
+class _Options(TypedDict, total=False):
+    channels: Channels
+    min_face: float
+    max_faces: int | None
 
 
 class Aligner(nn.Module):
     """Finds faces and their landmarks.
 
     Args:
-        landmarker: Such as a trained `Cascade`.
-        detector: By default the one that ships. Otherwise a `Detector`, a detector's file, or a
-            function from an RGB array to (N, 4) boxes or to a tuple of boxes and scores.
+        landmarker: Any `Landmarker`, such as a trained `Cascade`.
+        detector: A `Detector`, a detector's file, or a function from an RGB array to (N, 4) boxes
+            or to a tuple of boxes and scores. By default the landmarker, if it is a detector too,
+            or else the one that ships.
         card: What `save` records of the model.
-        judge: Scores the fits, and drops the false faces of a `FaceDetector`.
+        judge: Scores the points, and may drop the detector's false faces.
+
+    Examples:
+        >>> import torch_align
+        >>> from matplotlib.cbook import get_sample_data
+        >>> photo = get_sample_data("grace_hopper.jpg", asfileobj=False)
+        >>> aligner = torch_align.load("face68")
+        >>> aligner.predict(photo).points.shape
+        torch.Size([1, 68, 2])
+        >>> [len(faces) for faces in aligner.track([photo, photo])]
+        [1, 1]
     """
 
     def __init__(
@@ -64,26 +72,53 @@ class Aligner(nn.Module):
         judge: Judge | None = None,
     ) -> None:
         super().__init__()
-        if isinstance(landmarker, Cascade) and not landmarker.reference.any():
-            raise ValueError("the cascade has no reference face: train it first")
+        if not isinstance(landmarker, Landmarker):
+            raise TypeError(f"landmarker must be a torch_align.Landmarker, not {type(landmarker)}")
+        landmarker.check_ready()
         if judge is not None and judge.scheme != landmarker.scheme:
-            raise ValueError(f"the judge is not for the scheme {landmarker.scheme.name!r}")
-        if detector is None and isinstance(landmarker, MTCNN):
+            names = f"{judge.scheme.name!r}, not the landmarker's {landmarker.scheme.name!r}"
+            raise ValueError(f"judge is for the scheme {names}: train one with JudgeFit")
+        if detector is None and isinstance(landmarker, Detector):
             detector = landmarker
         self.landmarker, self.judge = landmarker, judge
         self.detector = as_detector(detector)
         self.card = card or ModelCard()
         # Whoever brings a detector may be keeping clear of our weights.
-        self._may_guide = detector is None and landmarker.scheme in (IBUG68, FIVE)
+        is_ours = detector is None or is_shipped(self.detector)
+        self._may_guide = self.scheme in (IBUG68, FIVE) and is_ours
 
     @property
     def scheme(self) -> Scheme:
+        """What the points mean."""
         return self.landmarker.scheme
 
+    @property
+    def card(self) -> ModelCard:
+        """What the model says of itself. It has no figures that were taken with other weights."""
+        with own_threads():
+            judge = {} if self.judge is None else {"judge": self.judge}
+            self._card = self._card.describing({"landmarker": self.landmarker, **judge})
+        return self._card
+
+    @card.setter
+    def card(self, card: ModelCard) -> None:
+        self._card = card
+        if card.figures:
+            self._card = self.card
+
     def forward(self, images: Images, boxes: BoxesLike) -> Tensor:
-        """(B, C, H, W) images in [0, 1] and (B, 4) boxes to (B, L, 2) points, with gradients."""
-        survive_fork()
-        return self.landmarker(images, boxes)
+        """Find one face's points in each image, with gradients.
+
+        Args:
+            images: (B, C, H, W) in [0, 1], or B (C, H, W) images of any sizes.
+            boxes: (B, 4) x0, y0, x1, y1.
+
+        Returns:
+            (B, L, 2)
+        """
+        with own_threads():
+            corners = boxes if isinstance(boxes, Tensor) else torch.from_numpy(box_array(boxes))
+            return self.landmarker(images, corners)
 
     def detect(
         self,
@@ -93,23 +128,35 @@ class Aligner(nn.Module):
         min_face: float = DEFAULT_MIN_FACE,
         max_faces: int | None = None,
     ) -> Detections:
-        """The boxes and scores alone, on the CPU. The arguments are `predict`'s."""
+        """Find the faces, without their points.
+
+        Args:
+            image: As for `predict`, like the other arguments.
+            channels: "bgr" for OpenCV's arrays.
+            min_face: The height in pixels of the smallest face to find.
+            max_faces: Keep only this many of the best.
+
+        Returns:
+            The detector's own (N, 4) boxes and (N,) scores on the CPU, best first.
+        """
         check_limits(min_face, max_faces)
-        survive_fork()
-        found = Detections(*self.detector.find_faces(Picture.of(image, channels), min_face))
-        return Detections(*(column[:max_faces] for column in found.at_least(min_face)))
+        with own_threads():
+            return self.detector.candidates(Picture.of(image, channels), min_face, max_faces, False)
 
     @overload
-    def predict(
-        self, image: ImageLike, boxes: BoxesLike | None = None, **options: Any
+    def predict(  # type: ignore[overload-overlap]  # A path is a sequence of texts.
+        self, image: ImageLike, boxes: BoxesLike | None = None, **options: Unpack[_Options]
     ) -> Faces: ...
 
     @overload
     def predict(
-        self, image: Sequence[ImageLike], boxes: Sequence[Any] | None = None, **options: Any
+        self,
+        image: Sequence[ImageLike],
+        boxes: Sequence[BoxesLike | None] | None = None,
+        **options: Unpack[_Options],
     ) -> list[Faces]: ...
 
-    def predict(  # type: ignore[misc]
+    def predict(  # type: ignore[misc]  # The overloads' options are these keywords.
         self,
         image: Any,
         boxes: Any = None,
@@ -130,46 +177,51 @@ class Aligner(nn.Module):
             min_face: The height in pixels, hairline to chin, of the smallest face to detect.
                 Somewhat smaller ones may be found too. Detection is faster when it is larger.
             max_faces: Keep only this many of the best faces.
+
+        Returns:
+            The picture's `Faces`, or a list with those of each.
         """
-        if isinstance(image, list | tuple):
-            return self._predict_each(image, boxes, channels, min_face, max_faces)
-        picture = Picture.of(image, channels)
+        if not isinstance(image, list | tuple):
+            with own_threads():
+                return self._predict(Picture.of(image, channels), boxes, min_face, max_faces)
+        if boxes is not None and len(boxes) != len(image):
+            counts = f"{len(image)} images but boxes for {len(boxes)}"
+            raise ValueError(f"got {counts}: pass a list an image")
+
+        def predict_one(index: int) -> Faces:
+            try:
+                picture = Picture.of(image[index], channels)
+                own = None if boxes is None else boxes[index]
+                return self._predict(picture, own, min_face, max_faces)
+            except Exception as error:
+                _name_image(error, index)
+                raise
+
+        def indices() -> Iterator[int]:
+            for index, each in enumerate(image):
+                if isinstance(each, Image.Image):
+                    each.load()  # It may be in the list twice, and two threads would race.
+                yield index
+
+        with own_threads():
+            # A user's own code need not be safe to share among threads.
+            is_ours = self.detector.is_saved and all(map(is_unmodified, self.children()))
+            return list(
+                map_ahead(predict_one, indices(), None if is_ours and len(image) > 1 else 1)
+            )
+
+    def _predict(
+        self, picture: Picture, boxes: BoxesLike | None, min_face: float, max_faces: int | None
+    ) -> Faces:
         if boxes is None:
             check_limits(min_face, max_faces)
             return self.find(picture, min_face, max_faces)
         array = box_array(boxes)
-        if len(array) > MOST_FACES:
-            raise ValueError(f"{len(array):,} boxes are past the limit of {MOST_FACES:,} a picture")
+        if len(array) > MAX_FACES:
+            raise ValueError(f"{len(array):,} boxes are past the limit of {MAX_FACES:,} a picture")
         for index, box in enumerate(array.tolist()):
             check_box(box, picture.width, picture.height, f"box {index}")
-        return self.as_faces(picture, array, self.fit(picture, array))
-
-    def _predict_each(
-        self,
-        images: Sequence[Any],
-        boxes: Any,
-        channels: Channels,
-        min_face: float,
-        max_faces: int | None,
-    ) -> list[Faces]:
-        if boxes is not None and len(boxes) != len(images):
-            raise ValueError(
-                f"got {len(images)} images but boxes for {len(boxes)}: pass a list an image"
-            )
-        results: list[Faces] = []
-
-        def decoded(image: Any) -> Picture | Any:
-            # Only files: a PIL image may be in the list twice, and two threads would race.
-            return Picture(image) if isinstance(image, str | os.PathLike) else image
-
-        try:
-            for image in map_ahead(decoded, images):
-                own = None if boxes is None else boxes[len(results)]
-                picture = Picture.of(image, channels)
-                results.append(self.predict(picture, own, min_face=min_face, max_faces=max_faces))
-        except (ValueError, TypeError) as error:
-            raise type(error)(f"image {len(results)}: {error}") from None
-        return results
+        return self.as_faces(picture, array, self.locate(picture, array))
 
     def track(
         self,
@@ -184,6 +236,9 @@ class Aligner(nn.Module):
             frames: A video's path, a camera's index, or images as `predict` takes them.
             channels: "bgr" for OpenCV's arrays.
             options: Those of `tracker`.
+
+        Yields:
+            The `Faces` of each frame, empty ones included.
         """
         tracker = self.tracker(**options)
         images = Video(frames) if isinstance(frames, str | os.PathLike | int) else iter(frames)
@@ -204,64 +259,54 @@ class Aligner(nn.Module):
             max_faces: While this many are followed, no more are looked for.
             smooth: Steady the points.
             detect_every: New faces are looked for after this many frames, and when one is lost.
+
+        Returns:
+            A function of a frame, and optionally its `channels`, that gives its `Faces`.
         """
         check_limits(min_face, max_faces)
         return Tracker(self, min_face, max_faces, smooth, detect_every)
 
-    def fit(self, picture: Picture, boxes: Array, starts: Array | None = None) -> Fits:
-        """`fit_faces` in one picture, without gradients."""
-        survive_fork()
-        parts: Any = self._modules  # nn.Module's attribute look-up is twenty times slower.
-        landmarker = parts.get("landmarker") or self.landmarker
-        with torch.set_grad_enabled(False):
-            return fit_faces(landmarker, parts.get("judge"), [picture] * len(boxes), boxes, starts)
+    def locate(self, picture: Picture, boxes: Array, starts: Array | None = None) -> Located:
+        """`Landmarker.locate` in one picture, with the judge."""
+        return self.landmarker.locate([picture] * len(boxes), boxes, starts, self.judge)
 
     def find(self, picture: Picture, min_face: float, max_faces: int | None = None) -> Faces:
         """The faces that the detector finds and the judge allows, best first."""
-        survive_fork()
-        detector, landmarker = self.detector, self.landmarker
-        if isinstance(landmarker, MTCNN) and detector is landmarker:
-            found, points = landmarker.find_points(picture, min_face)
-            fits = Fits(points.to(next(landmarker.parameters()).device))
-            return self.as_faces(picture, found.boxes.numpy(), fits, found.scores)[:max_faces]
-        is_checked = self.judge is not None and isinstance(detector, FaceDetector)
-        if isinstance(detector, FaceDetector) and is_checked:
-            bar = detector.threshold.cpu().float().logit()
-            found = detector.find_faces(picture, min_face, (bar - _DOUBT).sigmoid().item())
-            found = found.at_least(min_face)
+        detector, landmarker, is_judged = self.detector, self.landmarker, self.judge is not None
+        if detector is landmarker and not is_judged:
+            found, points = detector.find_points(picture, min_face)
         else:
-            found = self.detect(picture, min_face=min_face, max_faces=max_faces)
+            found, points = detector.candidates(picture, min_face, max_faces, is_judged), None
         boxes = found.boxes.numpy()
-        if isinstance(landmarker, TreeCascade):
-            guide = _shipped_guide() if self._may_guide and len(boxes) else None
-            boxes = landmarker.from_detections(picture, boxes, guide)
-        fits = self.fit(picture, boxes)
-        faces = self.as_faces(picture, boxes, fits, found.scores)
-        if fits.logits is None or not is_checked:  # Another detector's ranking is its user's.
-            return faces
-        logits = fits.logits[:, FACE].cpu()
-        # Only a good fit saves a face that the detector would have refused.
-        sway = (_JUDGE_WEIGHT * (logits - _EVEN_LOGIT)).minimum(_DOUBT * (faces.scores.cpu() > 0.5))
-        is_face = (found.scores.logit() + sway > bar) & (logits > _NO_FACE)
-        order = faces.scores.argsort(descending=True, stable=True).cpu()
-        return faces[order[is_face[order]][:max_faces]]
+        if points is None:
+            boxes = landmarker.from_detections(picture, boxes, self._guide)
+            located = self.locate(picture, boxes)
+        else:
+            located = Located(points.to(like_weights(landmarker).device))
+        faces, kept = self.as_faces(picture, boxes, located, found.scores), None
+        if located.logits is not None:
+            kept = detector.select(found.scores, located.logits[:, FACE].cpu(), faces.scores.cpu())
+        return faces[slice(max_faces) if kept is None else kept[:max_faces]]
+
+    def _guide(self) -> Landmarker | None:
+        return _default_landmarker() if self._may_guide else None
 
     def as_faces(
-        self, picture: Picture, boxes: Array, fits: Fits, scores: Tensor | None = None
+        self, picture: Picture, boxes: Array, located: Located, scores: Tensor | None = None
     ) -> Faces:
         """The scores are the judge's, or else these, or else 1."""
-        points, corners = fits.points, torch.from_numpy(boxes)
-        if fits.logits is not None:
-            scores = torch.from_numpy(chance_of_good_fit(fits.logits.numpy(force=True)))
+        points, corners = located.points, torch.from_numpy(boxes)
+        if located.logits is not None:
+            scores = torch.from_numpy(chance_of_good_fit(located.logits.numpy(force=True)))
         elif scores is None:
             scores = torch.ones(len(boxes))
         if not (points.is_cpu and points.dtype == torch.float32):
             points = points.float()
             corners, scores = corners.to(points), scores.to(points)
-        landmarker: Any = self._modules.get("landmarker") or self.landmarker
-        views = () if fits.fitness is None else (fits.fitness, landmarker.yaws)
-        size = picture.width, picture.height
-        return Faces(points, corners, scores, landmarker.scheme, size, *views)
+        landmarker, size = self.landmarker, (picture.width, picture.height)
+        return Faces(
+            points, corners, scores, landmarker.scheme, size, located.fitness, landmarker.yaws
+        )
 
     def update(
         self,
@@ -286,48 +331,40 @@ class Aligner(nn.Module):
             augmentation: How the faces are varied; None leaves them as they are.
             rule: The fields of `UpdateRule`, such as `lr`, `passes` and `remember`.
         """
-        if not isinstance(self.landmarker, Cascade):
-            raise TypeError(f"only a Cascade can be updated, not {type(self.landmarker).__name__}")
-        survive_fork()
-        if _is_one_image(images):
-            images, points = [images], [points] if np.ndim(points) == 2 else points  # type: ignore[list-item]
-        source = None if scheme is None else get_scheme(scheme)
-        images, settings = list(images), UpdateRule(**rule)
-        learn_faces(
-            self.landmarker,
-            self.judge,
-            images,
-            points,
-            boxes,
-            channels,
-            source,
-            settings,
-            augmentation,
-        )
-        self.card = self.card.updated({"faces": len(images), **asdict(settings)})
+        faces = [images] if _is_one_image(images) else list(images)
+        points = [points] if _is_one_image(images) and np.ndim(points) == 2 else points
+        source, settings = None if scheme is None else get_scheme(scheme), UpdateRule(**rule)
+        with own_threads():
+            model = self.landmarker, self.judge
+            learn_faces(*model, faces, points, boxes, channels, source, settings, augmentation)
+        self.card = self.card.updated({"faces": len(faces), **asdict(settings)})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file that `load` opens, atomically.
+        """Write one file that `load` opens.
 
-        An MTCNN, or a `FaceDetector` of your own, is saved with it. A function or YuNet is not:
-        pass it to `load` again.
+        A detector that is a function or YuNet is not saved with it: pass that to `load` again.
+
+        Args:
+            path: The file, which is replaced atomically.
         """
-        write_model(path, self.parts(), self.card)
+        with own_threads():
+            write_model(path, self.parts(), self.card)
 
-    def parts(self) -> dict[str, Any]:
-        """The modules that go into the model's file."""
-        parts: dict[str, Any] = {"landmarker": self.landmarker}
+    def parts(self) -> dict[str, nn.Module]:
+        """The modules that go into the model's file: no detector that `load` would choose."""
+        parts: dict[str, nn.Module] = {"landmarker": self.landmarker}
         if self.judge is not None:
             parts["judge"] = self.judge
-        is_own = isinstance(self.detector, FaceDetector) and not _is_shipped(self.detector)
-        if is_own or (isinstance(self.detector, MTCNN) and self.detector is not self.landmarker):
+        detects = isinstance(self.landmarker, Detector)
+        is_default = self.detector is self.landmarker if detects else is_shipped(self.detector)
+        if self.detector.is_saved and not is_default:
             parts["detector"] = self.detector
         return parts
 
 
 def check_limits(min_face: float, max_faces: int | None) -> None:
-    if not LEAST_MIN_FACE <= min_face < float("inf"):
-        raise ValueError(f"min_face must be at least {LEAST_MIN_FACE} pixels, not {min_face}")
+    if not SMALLEST_MIN_FACE <= min_face < float("inf"):
+        raise ValueError(f"min_face must be at least {SMALLEST_MIN_FACE} pixels, not {min_face}")
     if max_faces is not None and max_faces < 0:
         raise ValueError(f"max_faces must not be negative, but is {max_faces}")
 
@@ -339,13 +376,13 @@ def _is_one_image(images: Any) -> bool:
     return not isinstance(images, Iterable) or isinstance(images, str)
 
 
+def _name_image(error: Exception, index: int) -> None:
+    if type(error) in (ValueError, TypeError) and len(error.args) == 1:
+        error.args = (f"image {index}: {error}",)
+    else:
+        error.add_note(f"in image {index} of the list")
+
+
 @cache
-def _shipped_guide() -> Cascade:
+def _default_landmarker() -> Landmarker:
     return read_model(WEIGHTS / f"{DEFAULT_MODEL}.safetensors")[0]["landmarker"]
-
-
-def _is_shipped(detector: FaceDetector) -> bool:
-    if not SHIPPED_DETECTOR.is_file():  # Those who may not use our weights may well delete them.
-        return False
-    ours, theirs = load_detector().state_dict(), detector.state_dict()
-    return ours.keys() == theirs.keys() and all(ours[k].equal(theirs[k].to(ours[k])) for k in ours)

@@ -6,13 +6,14 @@ from pathlib import Path
 import torch
 
 from torch_align.formats.dlib_file import read_dlib
-from torch_align.formats.model_file import WEIGHTS, ModelCard, ModelFileError, read_model
+from torch_align.formats.model_card import ModelCard
+from torch_align.formats.model_file import WEIGHTS, ModelFileError, read_model
 from torch_align.formats.mtcnn_file import holds_published_mtcnn, read_published_mtcnn
 from torch_align.inference.aligner import Aligner
 from torch_align.inference.detectors import DetectorLike
-from torch_align.models import MTCNN, Cascade, MultiView
+from torch_align.models import Landmarker
 from torch_align.names import DEFAULT_MODEL, MODEL_NAMES
-from torch_align.threads import survive_fork
+from torch_align.threads import own_threads
 
 
 def load(
@@ -29,24 +30,32 @@ def load(
         device: Where the model runs, and where its results are.
         detector: Replaces the file's detector, or the one that ships; see `Aligner`.
 
-    >>> import numpy as np
-    >>> faces = load("face68").predict(np.zeros((120, 160, 3), np.uint8))
-    >>> faces.points.shape
-    torch.Size([0, 68, 2])
+    Returns:
+        The aligner, in evaluation mode.
+
+    Examples:
+        >>> import numpy as np
+        >>> faces = load("face68").predict(np.zeros((120, 160, 3), np.uint8))
+        >>> faces.points.shape
+        torch.Size([0, 68, 2])
     """
-    survive_fork()
+    with own_threads():
+        return _open(model, detector).to(device).eval()
+
+
+def _open(model: str | os.PathLike[str], detector: DetectorLike | None) -> Aligner:
     path = WEIGHTS / f"{model}.safetensors" if model in MODEL_NAMES else Path(model).expanduser()
     if holds_published_mtcnn(path):
         card = ModelCard(f"The published MTCNN in {path.name}", "That of the original files.")
-        return Aligner(read_published_mtcnn(path), detector, card).to(device).eval()
+        return Aligner(read_published_mtcnn(path), detector, card)
     if not path.is_file():
         names = ", ".join(MODEL_NAMES)
         raise FileNotFoundError(f"{model}: is neither a model file nor a shipped model ({names})")
     if ".dat" in (suffix.lower() for suffix in path.suffixes) and path.suffix != ".safetensors":
         card = ModelCard(f"dlib's shape predictor {path.name}", "That of the original file.")
-        return Aligner(read_dlib(path), detector, card).to(device).eval()
+        return Aligner(read_dlib(path), detector, card)
     parts, card = read_model(path)
-    if not isinstance(parts.get("landmarker"), Cascade | MultiView | MTCNN):
+    if not isinstance(parts.get("landmarker"), Landmarker):
         raise ModelFileError(f"{path}: holds no landmark model; a detector goes in `detector=`")
     chosen = parts.get("detector") if detector is None else detector
-    return Aligner(parts["landmarker"], chosen, card, parts.get("judge")).to(device).eval()
+    return Aligner(parts["landmarker"], chosen, card, parts.get("judge"))

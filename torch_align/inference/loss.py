@@ -11,7 +11,7 @@ from torch_align.geometry.boxes import BoxesLike, box_array, box_size
 from torch_align.images.picture import FLOAT_RANGE
 from torch_align.inference.aligner import Aligner
 from torch_align.inference.loader import load
-from torch_align.models.cascade import Images
+from torch_align.models.landmarker import Images
 from torch_align.names import DEFAULT_MODEL
 from torch_align.threads import own_threads
 

@@ -12,7 +12,6 @@ from torch_align.geometry.boxes import box_size
 from torch_align.geometry.faces import Faces
 from torch_align.images.picture import Channels, ImageLike, Picture
 from torch_align.inference.smoothing import Smoother
-from torch_align.models import Cascade
 from torch_align.models.judge import FACE
 
 if TYPE_CHECKING:
@@ -66,8 +65,8 @@ class Tracker:
         self._frame = self._due = self._pause = 0
         self._ids, self._skims = itertools.count(), False
         self._mean: Array | None = None
-        if isinstance(cascade := aligner.landmarker, Cascade) and not cascade.of_trees:
-            self._mean = _complex(cascade.mean_shape)
+        if (start := aligner.landmarker.start_shape) is not None:
+            self._mean = _complex(start)
             self._middle = self._mean.mean()
             self._mean = self._mean - self._middle
             self._radius = np.linalg.norm(self._mean)
@@ -105,7 +104,7 @@ class Tracker:
         starts = None
         if self._mean is not None and placed:
             starts = _real([start for *_, start in placed])
-        fits, kept = self.aligner.fit(picture, boxes, starts), []
+        fits, kept = self.aligner.locate(picture, boxes, starts), []
         assert fits.logits is not None
         columns = _complex(fits.points), fits.logits.tolist(), box_size(boxes).tolist()
         for index, ((track, *_), shape, logits, size) in enumerate(

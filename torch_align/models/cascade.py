@@ -1,30 +1,31 @@
 """The cascade: a reference face, a start, and the stages that move it to the landmarks."""
 
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from torch_align.arrays import Array
-from torch_align.geometry.boxes import BoxesLike, box_array, box_size, place_in_boxes
-from torch_align.geometry.schemes import Scheme, get_scheme
+from torch_align.geometry.boxes import MIN_BOX_SIDE, BoxesLike, box_array, box_size, place_in_boxes
+from torch_align.geometry.schemes import Scheme
 from torch_align.geometry.similarity import fit_similarity, procrustes_mean
 from torch_align.images.picture import Picture
-from torch_align.models.kernel_plan import KernelPlan, PlanCache, make_plan
-from torch_align.models.regressors.forest import Pixels
+from torch_align.models.landmarker import Images, Landmarker, Located, PortableLandmarker, Scorer
+from torch_align.models.part import check_range, module_list
+from torch_align.models.plan_cache import PlanCache, is_unmodified
+from torch_align.models.registry import register
 from torch_align.models.stage import Stage
-from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces
-from torch_align.threads import map_threads
+from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces, kernels_apply
+from torch_align.ops.plans import HogPlan, Plan
+from torch_align.ops.portable import portable_pyramid
+from torch_align.ops.precision import without_autocast
 
-Images = Tensor | Sequence[Tensor | Picture]
-
-# Faces that a thread takes through the kernels at a time: their pyramids stay in the cache.
-_CHUNK = 4
+_SAME_BOX = [-0.5, -0.5, 0.5, 0.5]
 
 
-class Cascade(nn.Module):
+@register
+class Cascade(Landmarker):
     """Stages that move a starting shape to the landmarks.
 
     It is differentiable in the images, the boxes or starting shapes, and the regressors.
@@ -38,18 +39,24 @@ class Cascade(nn.Module):
     Attributes:
         reference: (L, 2) the reference face.
         mean_shape: (L, 2) the start, in box sizes from the box's centre.
+        usual_box: (4,) the kind of box that it was trained from, in sizes of a detector's box
+            from that box's centre. `predict` moves detections there.
 
-    >>> from torch_align import HOG, Linear
-    >>> cascade = Cascade("five", [Stage(HOG(window=w), Linear()) for w in (180, 90)])
-    >>> boxes = torch.tensor([[10.0, 10, 50, 50]])
-    >>> cascade.set_shapes(10 + 40 * torch.rand(1, 5, 2), boxes)
-    >>> cascade(torch.rand(1, 3, 64, 64), boxes).shape
-    torch.Size([1, 5, 2])
+    Examples:
+        >>> from torch_align import HOG, Linear
+        >>> cascade = Cascade("five", [Stage(HOG(window=w), Linear()) for w in (180, 90)])
+        >>> boxes = torch.tensor([[10.0, 10, 50, 50]])
+        >>> cascade.set_shapes(10 + 40 * torch.rand(1, 5, 2), boxes)
+        >>> cascade(torch.rand(1, 3, 64, 64), boxes).shape
+        torch.Size([1, 5, 2])
     """
 
     reference: Tensor
     mean_shape: Tensor
-    of_trees = judges = False
+    usual_box: Tensor
+    # What it hands to its stages, and the fewest points that those can work with.
+    source: type = Pyramid
+    min_points = 2
 
     def __init__(
         self,
@@ -58,25 +65,32 @@ class Cascade(nn.Module):
         reference_size: float = 400.0,
         margin: float = 0.5,
     ) -> None:
-        super().__init__()
-        if not stages:
-            raise ValueError("a cascade needs at least one stage")
-        if not (1 <= reference_size <= 1e5 and 0 <= margin <= 100):
-            raise ValueError(f"bad reference_size ({reference_size}) or margin ({margin})")
-        if any(isinstance(stage.features, Pixels) != self.of_trees for stage in stages):
+        super().__init__(scheme)
+        check_range("the count of stages", len(stages), 1)
+        check_range("the scheme's count of points", len(self.scheme), self.min_points)
+        check_range("reference_size", reference_size, 1, 1e5)
+        check_range("margin", margin, 0, 100)
+        if any(stage.features.source is not self.source for stage in stages):
             raise TypeError("stages over Pixels, and no others, go in a TreeCascade")
-        self.scheme = get_scheme(scheme)
-        if len(self.scheme) < 2 and not self.of_trees:
-            raise ValueError("a cascade needs two or more points to fit the FPT to")
         self.reference_size, self.margin = float(reference_size), float(margin)
         for stage in stages:
             stage.build(len(self.scheme), self.reference_size)
-            if getattr(stage.regressor, "outputs", None) and not self.judges:
-                raise ValueError("a stage's Network gives a step for each point: leave out outputs")
-        self.stages = cast(Sequence[Stage], nn.ModuleList(stages))
+        self.stages = module_list(stages)
         self._plans = PlanCache()
         self.register_buffer("reference", torch.zeros(len(self.scheme), 2))
         self.register_buffer("mean_shape", torch.zeros(len(self.scheme), 2))
+        self.register_buffer("usual_box", torch.tensor(_SAME_BOX))
+        self.register_load_state_dict_pre_hook(_add_usual_box)
+
+    @property
+    def start_shape(self) -> Tensor | None:
+        return self.mean_shape
+
+    def check_ready(self) -> None:
+        if not self.reference.shape == self.mean_shape.shape == (len(self.scheme), 2):
+            raise ValueError(f"the reference face and the start need {len(self.scheme)} points")
+        if not self.reference.any():
+            raise ValueError("the cascade has no reference face: train it, or call set_shapes")
 
     @property
     def coverage(self) -> Coverage:
@@ -86,7 +100,12 @@ class Cascade(nn.Module):
         return Coverage(self.margin, min(steps), max(steps))
 
     def set_shapes(self, points: Tensor, boxes: Tensor) -> None:
-        """Make the reference face and the start from (N, L, 2) points and their (N, 4) boxes."""
+        """Make the reference face and the start. Trainers call it, if nobody has.
+
+        Args:
+            points: (N, L, 2), with NaN for a point without a label.
+            boxes: (N, 4) their faces' boxes.
+        """
         points = points.to(self.reference)
         self._check_all_labelled(points)
         self.reference.copy_(procrustes_mean(points, self.reference_size))
@@ -110,16 +129,34 @@ class Cascade(nn.Module):
 
         The labels may go on to the scheme's groups.
         """
-        start = self.mean_shape.to(labels)
-        groups = [start[members].mean(0, keepdim=True) for members in self.scheme.groups.values()]
-        place = fit_similarity(torch.cat((start, *groups))[: labels.shape[1]], labels)
+        place = fit_similarity(self._start_like(labels), labels)
         half = place.axis.norm(dim=1, keepdim=True) / 2
         return torch.cat((place.shift - half, place.shift + half), 1)
+
+    def _start_like(self, labels: Tensor) -> Tensor:
+        start = self.mean_shape.to(labels)
+        groups = [start[members].mean(0, keepdim=True) for members in self.scheme.groups.values()]
+        return torch.cat((start, *groups))[: labels.shape[1]]
+
+    def from_detections(
+        self, picture: Picture, boxes: Array, guide: Callable[[], Landmarker | None]
+    ) -> Array:
+        return boxes if self.usual_box.tolist() == _SAME_BOX else self._usual_boxes(picture, boxes)
+
+    def _usual_boxes(self, picture: Picture, detections: Array) -> Array:
+        usual = self.usual_box.float().numpy(force=True).reshape(2, 2)
+        starts, ends = place_in_boxes(usual, detections).transpose(1, 0, 2)
+        # A box that is wholly off the picture is pushed back until it touches.
+        ends = np.maximum(ends, starts + MIN_BOX_SIDE)
+        last = np.array([picture.width - 2, picture.height - 2], np.float32)
+        push = np.maximum(1 - ends, 0) + np.minimum(last - starts, 0)
+        return np.hstack((starts + push, ends + push))
 
     def pyramid(self, images: Images, boxes: BoxesLike) -> Pyramid:
         """The pixels that the stages read, on this module's device."""
         if self.reference.element_size() < 4:
             raise TypeError("16 bits cannot hold pixel positions: keep the cascade in float32")
+        self.check_ready()
         images, corners = list(images), box_array(boxes).tolist()
         check_faces(images, corners)
         return build_pyramid(images, corners, self.coverage).to(self.reference)
@@ -128,13 +165,13 @@ class Cascade(nn.Module):
         """The start, and the shape after each of the first `stages` stages."""
         pyramid.check_shapes(start, len(self.scheme))
         stages = len(self.stages) if stages is None else stages
-        tensors = (start,) if self.of_trees else (start, pyramid.pixels)
-        if plan := self._plans.get(self, *tensors):
+        if plan := self.plan((start, *pyramid.tensors)):
             arrays = plan.refine(pyramid, start.contiguous().numpy(force=True), stages)
             return [torch.from_numpy(array) for array in arrays]
         shapes = [start]
-        for stage in list(self.stages)[:stages]:
-            shapes.append(stage(pyramid, shapes[-1], self.reference))
+        with without_autocast(start.device):
+            for stage in list(self.stages)[:stages]:
+                shapes.append(stage(pyramid, shapes[-1], self.reference))
         return shapes
 
     def forward(
@@ -164,7 +201,7 @@ class Cascade(nn.Module):
         if start is None and not (every_stage or moves_boxes) and (plan := self.plan(images)):
             corners = box_array(boxes)
             check_faces(images, corners.tolist())
-            return torch.from_numpy(run_plan(plan, images, corners)[0])
+            return torch.from_numpy(plan.locate(images, corners)[0])
         shapes = self.every_stage(self.pyramid(images, boxes), boxes, start)
         return torch.stack(shapes) if every_stage else shapes[-1]
 
@@ -177,32 +214,48 @@ class Cascade(nn.Module):
             start = self.start(given.reshape(-1, 4).to(self.reference))
         return self.refine(pyramid, start.to(self.reference), stages)
 
-    def plan(self, inputs: Sequence[Tensor | Picture] = ()) -> KernelPlan | None:
+    def _locate(
+        self,
+        images: Sequence[Tensor | Picture],
+        boxes: Array,
+        starts: Array | None,
+        judge: Scorer | None,
+    ) -> Located:
+        """The judge reads the cascade's own pyramid."""
+        # Calling the module itself is for those who have hooked or subclassed it.
+        is_plain, judges_plan = is_unmodified(self), judge.plan() if judge else None
+        if is_plain and (judges_plan or not judge) and (plan := self.plan(images)):
+            points, logits = plan.locate(images, boxes, starts, judges_plan)
+            return Located(torch.from_numpy(points), torch.from_numpy(logits) if judge else None)
+        start = None if starts is None else torch.from_numpy(place_in_boxes(starts, boxes))
+        pyramid = self.pyramid(images, boxes)
+        shapes = (
+            self.every_stage(pyramid, boxes, start)[-1] if is_plain else self(images, boxes, start)
+        )
+        return Located(shapes, judge(pyramid, shapes) if judge else None)
+
+    def portable(self) -> PortableLandmarker:
+        coverage = self.coverage
+
+        def run(images: Tensor, boxes: Tensor) -> tuple[Tensor, Pyramid]:
+            pyramid = portable_pyramid(images, boxes, coverage)
+            return self.refine(pyramid, self.start(boxes))[-1], pyramid
+
+        return run
+
+    def plan(self, inputs: Sequence[Tensor | Picture] = ()) -> Plan | None:
         """The weights as the kernels take them, if those may do the work on these inputs."""
-        return self._plans.get(self, *[each for each in inputs if type(each) is not Picture])  # type: ignore[arg-type]
+        if not kernels_apply(*[each for each in inputs if not isinstance(each, Picture)]):
+            return None
+        return self._plans.get(self, self._make_plan)
 
-    def make_plan(self) -> KernelPlan | None:
-        return make_plan(self)
-
-    def config(self) -> dict[str, Any]:
-        sizes = {"reference_size": self.reference_size, "margin": self.margin}
-        return {"scheme": self.scheme, "stages": list(self.stages), **sizes}
+    def _make_plan(self) -> Plan | None:
+        self.check_ready()
+        stages = [stage.kernel_arguments() or stage for stage in self.stages]
+        return HogPlan(self.coverage, self.reference, self.mean_shape, stages)
 
 
-def run_plan(
-    plan: KernelPlan,
-    images: list[Any],
-    boxes: Array,
-    starts: Array | None = None,
-    judge: tuple[Array, Any] | None = None,
-) -> tuple[Array, Array]:
-    """`plan.fit`, shared among the threads."""
-    if 0 < len(images) <= _CHUNK:
-        return plan.fit(images, boxes, starts, judge)
-
-    def run(first: int) -> tuple[Array, Array]:
-        rows = slice(first, first + _CHUNK)
-        return plan.fit(images[rows], boxes[rows], None if starts is None else starts[rows], judge)
-
-    points, verdicts = zip(*map_threads(run, range(0, len(images) or 1, _CHUNK)), strict=True)
-    return np.concatenate(points), np.concatenate(verdicts)
+def _add_usual_box(cascade: Cascade, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """In format 1, only trees had one."""
+    if f"{prefix}mean_shape" in state:
+        state.setdefault(f"{prefix}usual_box", torch.tensor(_SAME_BOX))

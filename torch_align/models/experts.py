@@ -1,15 +1,16 @@
 """The patch experts of a constrained local model (CLM)."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from torch_align.geometry.similarity import fit_similarity
-from torch_align.models.features.patches import check_patch, standardised
+from torch_align.models.features.patches import standardised
+from torch_align.models.registry import register
 from torch_align.ops import Pyramid, sample_patches
+from torch_align.ops.pyramid import check_patch
 
 
+@register
 class PatchExperts(nn.Module):
     """For each of some points, a linear SVM on its normalised patch, and a logistic calibration.
 
@@ -54,6 +55,3 @@ class PatchExperts(nn.Module):
 
     def fitness(self, logits: Tensor) -> Tensor:
         return self.evidence(logits).sigmoid()
-
-    def config(self) -> dict[str, Any]:
-        return {"points": self.points, "window": self.window, "samples": self.samples}

@@ -1,31 +1,34 @@
-"""A second look at a finished fit: is it on a face, and is it good?"""
+"""A second look at the finished points: are they on a face, and are they good?"""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from torch_align.arrays import Array
+from torch_align.geometry.boxes import BoxesLike
 from torch_align.geometry.schemes import Scheme, get_scheme
 from torch_align.models.cascade import Cascade
 from torch_align.models.features.hog import HOG
-from torch_align.models.kernel_plan import VERDICTS, views
+from torch_align.models.landmarker import Images
+from torch_align.models.plan_cache import is_unmodified
+from torch_align.models.registry import register
 from torch_align.models.regressors.network import Network
 from torch_align.models.stage import Stage
 from torch_align.ops import Pyramid
-from torch_align.ops._numba import cascade as kernels
+from torch_align.ops.plans import JUDGE_OUTPUTS, HogPlan
+from torch_align.ops.precision import without_autocast
 
 # The columns of a judge's logits.
-GOOD, FACE = range(VERDICTS)
+GOOD, FACE = range(JUDGE_OUTPUTS)
 
 
-class _Reader(Cascade):
-    """One stage whose output is no step. Being a cascade, it has a pyramid and kernels."""
-
-    judges = True
+class _Scoring(Stage):
+    outputs = JUDGE_OUTPUTS
 
 
+@register
 class Judge(nn.Module):
     """A small network over HOG at the points, which `JudgeFit` trains and calibrates.
 
@@ -47,37 +50,38 @@ class Judge(nn.Module):
     ) -> None:
         super().__init__()
         self.scheme = get_scheme(scheme)
-        self._settings = {
-            "window": window,
-            "points": points,
-            "channels": channels,
-            "hidden": hidden,
-        }
-        network = Network([channels], [hidden], outputs=VERDICTS)
-        self.reader = _Reader(scheme, [Stage(HOG(window, points=points), network)])
+        stage = _Scoring(
+            HOG(window, points=points), Network([channels], [hidden], outputs=JUDGE_OUTPUTS)
+        )
+        # As a cascade of one stage, it has a reference face, a pyramid and a plan for the kernels.
+        self.reader = Cascade(scheme, [stage])
 
     @property
     def network(self) -> Network:
-        return self.reader.stages[0].regressor
+        return cast(Network, self.reader.stages[0].regressor)
+
+    def pyramid(self, images: Images, boxes: BoxesLike) -> Pyramid:
+        """The pixels that it reads, where the landmarker has none to share."""
+        return self.reader.pyramid(images, boxes)
 
     def features(self, pyramid: Pyramid, shapes: Tensor) -> Tensor:
+        """The network's (B, D) inputs at (B, L, 2) shapes."""
         return self.reader.stages[0].features(pyramid, shapes, self.reader.reference)
 
     def forward(self, pyramid: Pyramid, shapes: Tensor) -> Tensor:
-        """(B, 2) logits of (B, L, 2) shapes: that the fit is good if on a face, and that it is."""
-        if arguments := self.kernel_arguments(pyramid.pixels, shapes):
+        """(B, 2) logits of (B, L, 2) shapes: that they are good if on a face, and that they are."""
+        if plan := self.plan(pyramid.pixels, shapes):
             pyramid.check_shapes(shapes, len(self.scheme))
-            out = np.empty((len(shapes), VERDICTS), np.float32)
-            kernels.judge_shapes(*views(*pyramid[:2], shapes.contiguous()), *arguments, out)
-            return torch.from_numpy(out)
-        return self.network(self.features(pyramid, shapes))
+            return torch.from_numpy(plan.outputs(pyramid, shapes.contiguous().numpy(force=True)))
+        with without_autocast(shapes.device):
+            return self.network(self.features(pyramid, shapes))
 
-    def kernel_arguments(self, *inputs: Tensor) -> tuple[Array, Any] | None:
-        plan = self._modules["reader"].plan(inputs)  # type: ignore[operator, union-attr]
-        return plan and plan.whole
-
-    def config(self) -> dict[str, Any]:
-        return {"scheme": self.scheme, **self._settings}
+    def plan(self, *inputs: Tensor) -> HogPlan | None:
+        """The judge as one call of a kernel, if that may do the work on these inputs."""
+        plan = self.reader.plan(inputs)
+        return (
+            plan if isinstance(plan, HogPlan) and plan.is_one_call and is_unmodified(self) else None
+        )
 
 
 def chance_of_good_fit(logits: Array) -> Array:

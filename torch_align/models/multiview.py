@@ -5,7 +5,7 @@ and CLM", 2015.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,15 +16,20 @@ from torch_align.geometry.boxes import BoxesLike, box_array
 from torch_align.geometry.head import HEAD68
 from torch_align.geometry.schemes import IBUG68
 from torch_align.images.picture import Picture
-from torch_align.models.cascade import Cascade, Images
+from torch_align.models.cascade import Cascade
 from torch_align.models.experts import PatchExperts
-from torch_align.models.restarts import fit_with_restarts
+from torch_align.models.landmarker import Images, Landmarker, PortableLandmarker
+from torch_align.models.part import check_range, module_list
+from torch_align.models.registry import register
+from torch_align.models.restarts import locate_with_restarts
 from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces
+from torch_align.ops.precision import without_autocast
 
 # How far past its box a face is read, in box sizes.
 _MARGIN = 0.6
 
 
+@register
 class ViewModel(nn.Module):
     """A cascade for the faces near one yaw, and the experts that say how well it fits.
 
@@ -40,10 +45,8 @@ class ViewModel(nn.Module):
         names = cascade.scheme.names
         if not {*experts.points} <= {*names} <= {*IBUG68.names}:
             raise ValueError("a view's points must be among the 68, and its experts' among those")
-        if not (0 <= yaw <= 180 and 1 <= starts <= 100):
-            raise ValueError(
-                f"need a yaw from 0 to 180 and 1 to 100 starts, not {yaw} and {starts}"
-            )
+        check_range("yaw", yaw, 0, 180)
+        check_range("starts", starts, 1, 100)
         self.yaw, self.cascade, self.experts, self.starts = yaw, cascade, experts, starts
         self.template = [IBUG68.names.index(name) for name in names]
         self.watched = [names.index(name) for name in experts.points]
@@ -54,29 +57,27 @@ class ViewModel(nn.Module):
         pyramid = build_pyramid(images, boxes.tolist(), Coverage(_MARGIN / 2, step, 2 * step))
         return pyramid.to(self.cascade.reference)
 
-    def fit(self, images: Images, boxes: Array) -> Tensor:
+    def locate(self, images: Images, boxes: Array) -> Tensor:
         if self.starts > 1:
-            return fit_with_restarts(self.cascade, images, boxes, self.starts)
+            return locate_with_restarts(self.cascade, images, boxes, self.starts)
         return self.cascade(images, boxes)
 
     def logits(self, images: Images, boxes: Array, shapes: Tensor) -> Tensor:
-        """The experts' (B, P) verdicts on (B, L, 2) shapes."""
+        """The experts' (B, P) logits for (B, L, 2) shapes."""
         pyramid, centres = self.pyramid(images, boxes), shapes[:, self.watched]
         return self.experts(self.experts.read(pyramid, shapes, self.cascade.reference, centres))
 
-    def config(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("yaw", "cascade", "experts", "starts")}
 
-
-class ViewFits(NamedTuple):
+class ViewResults(NamedTuple):
     """Every view's (B, V, 68, 2) points, NaN outside its template, and its experts' logits."""
 
     points: Tensor
     logits: list[Tensor]
 
 
-class MultiView(nn.Module):
-    """Fits every view, and gives the points of the one with the highest fitness.
+@register
+class MultiView(Landmarker):
+    """Runs every view, and gives the points of the one with the highest fitness.
 
     Points outside that view's template are the mean head's, in the pose of the others.
 
@@ -87,19 +88,17 @@ class MultiView(nn.Module):
         yaws: Those of all views, the mirrored ones among them, in rising order.
     """
 
-    scheme = IBUG68
-
     def __init__(self, views: Sequence[ViewModel]) -> None:
-        super().__init__()
+        super().__init__(IBUG68)
         if not views or len({view.yaw for view in views}) != len(views):
             raise ValueError("a multi-view model needs views, each with a yaw of its own")
-        self.views: Any = nn.ModuleList(sorted(views, key=lambda view: view.yaw))
+        self.views = module_list(sorted(views, key=lambda view: view.yaw))
         self.yaws = tuple(sorted({sign * view.yaw for view in views for sign in (1, -1)}))
 
     def view_at(self, yaw: int) -> ViewModel:
         return next(view for view in self.views if view.yaw == abs(yaw))
 
-    def every_view(self, images: Images, boxes: BoxesLike) -> ViewFits:
+    def every_view(self, images: Images, boxes: BoxesLike) -> ViewResults:
         images, boxes = list(images), box_array(boxes)
         check_faces(images, boxes.tolist())
         mirrors = [_mirrored(*face) for face in zip(images, boxes, strict=True)]
@@ -108,37 +107,38 @@ class MultiView(nn.Module):
             origins, 2
         )
         both = images + [mirror for mirror, _ in mirrors], np.vstack((boxes, flipped))
-        count, fits = len(images), {}
+        count, found = len(images), {}
         for view in self.views:
             faces = both if view.yaw else (images, boxes)
-            shapes = view.fit(*faces)
+            shapes = view.locate(*faces)
             logits = view.logits(*faces, shapes.detach())
             points = shapes.new_full((len(shapes), len(IBUG68), 2), torch.nan)
             points[:, view.template] = shapes
-            fits[view.yaw] = points[:count], logits[:count]
+            found[view.yaw] = points[:count], logits[:count]
             if view.yaw:
                 back = points[count:, IBUG68.mirror] - torch.from_numpy(origins).to(points)[:, None]
-                fits[-view.yaw] = back * back.new_tensor([-1, 1]), logits[count:]
-        points, logits = zip(*(fits[yaw] for yaw in self.yaws), strict=True)
-        return ViewFits(torch.stack(points, 1), list(logits))
+                found[-view.yaw] = back * back.new_tensor([-1, 1]), logits[count:]
+        points, logits = zip(*(found[yaw] for yaw in self.yaws), strict=True)
+        return ViewResults(torch.stack(points, 1), list(logits))
 
-    def fitness(self, fits: ViewFits) -> Tensor:
+    def fitness(self, results: ViewResults) -> Tensor:
         """(B, V) in [0, 1]."""
-        pairs = zip(self.yaws, fits.logits, strict=True)
+        pairs = zip(self.yaws, results.logits, strict=True)
         return torch.stack([self.view_at(yaw).experts.fitness(logits) for yaw, logits in pairs], 1)
 
-    def choose(self, images: Images, boxes: BoxesLike) -> tuple[Tensor, Tensor]:
+    def _points_and_fitness(self, images: Images, boxes: BoxesLike) -> tuple[Tensor, Tensor]:
         """The best view's (B, 68, 2) points, and every view's (B, V) fitness."""
-        fits = self.every_view(images, boxes)
-        fitness = self.fitness(fits)
-        return completed(fits.points[torch.arange(len(fitness)), fitness.argmax(1)]), fitness
+        with without_autocast(self.views[0].cascade.reference.device):
+            results = self.every_view(images, boxes)
+            fitness = self.fitness(results)
+        return completed(results.points[torch.arange(len(fitness)), fitness.argmax(1)]), fitness
 
     def forward(self, images: Images, boxes: BoxesLike) -> Tensor:
         """B images and (B, 4) boxes to (B, 68, 2) points."""
-        return self.choose(images, boxes)[0]
+        return self._points_and_fitness(images, boxes)[0]
 
-    def config(self) -> dict[str, Any]:
-        return {"views": list(self.views)}
+    def portable(self) -> PortableLandmarker:
+        raise ValueError("a MultiView cannot be exported, since it is not one cascade: use face68")
 
 
 def completed(points: Tensor) -> Tensor:

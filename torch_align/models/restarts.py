@@ -8,7 +8,8 @@ from torch import Tensor
 from torch_align.arrays import Array
 from torch_align.geometry.boxes import box_size
 from torch_align.geometry.jitter import Jitter
-from torch_align.models.cascade import Cascade, Images
+from torch_align.models.cascade import Cascade
+from torch_align.models.landmarker import Images
 
 # The share of the stages that is run before the starts are compared.
 _TRIAL = 0.1
@@ -18,8 +19,8 @@ _ATTEMPTS = 4
 _JITTER = Jitter(shift=0.04, scale=0.06, roll=6.0)
 
 
-def fit_with_restarts(cascade: Cascade, images: Images, boxes: Array, starts: int) -> Tensor:
-    """The (B, L, 2) median of the fits from several starts.
+def locate_with_restarts(cascade: Cascade, images: Images, boxes: Array, starts: int) -> Tensor:
+    """The (B, L, 2) median of the results from several starts.
 
     A face whose starts disagree after a tenth of the cascade gets new ones. If none agree, the
     closest are used. The starts are the same in every call.

@@ -1,7 +1,7 @@
 """The cascade as dlib's trees need it: in the frame of the box, over the picture's own pixels."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,43 +11,21 @@ from torch_align.arrays import Array
 from torch_align.geometry.boxes import MIN_BOX_SIDE, BoxesLike, box_array, box_size
 from torch_align.geometry.schemes import SCHEMES, Scheme
 from torch_align.images.picture import Picture
-from torch_align.models.cascade import Cascade, Images
-from torch_align.models.kernel_plan import Run, has_kernel, views
+from torch_align.models.cascade import Cascade
+from torch_align.models.features.pixels import Pixels
+from torch_align.models.landmarker import Images, Landmarker, Located, PortableLandmarker, Scorer
+from torch_align.models.registry import register
 from torch_align.models.regressors.forest import Forest
 from torch_align.models.stage import Stage
 from torch_align.ops import check_faces
-from torch_align.ops._numba import trees as tree_kernels
 from torch_align.ops.boxed import BoxedPictures
+from torch_align.ops.plans import TreePlan
 
-# On this grid, sums of the start and narrow leaves are exact in any order.
+# On this grid, sums of the start and quantised leaves are exact in any order.
 FINEST_UNIT = 2.0**-21
 
 
-class _TreePlan(NamedTuple):
-    mean_shape: Array
-    reference: Array
-    run: Run
-    margin: float
-
-    def fit(self, images: list[Tensor | Picture], boxes: Array, *_: None) -> tuple[Array, Array]:
-        """As `KernelPlan.fit`, from the mean shape and without a judge."""
-        points = np.empty((len(images), *self.mean_shape.shape), np.float32)
-        for index, face in enumerate(BoxedPictures.of(images, boxes, self.margin).faces()):
-            out = points[index]
-            tree_kernels.fit_face(face, self.mean_shape, self.reference, self.run.stages, out)
-        return points, points[:0, 0]
-
-    def refine(self, pictures: BoxedPictures, start: Array, stages: int) -> list[Array]:
-        """As `Cascade.refine`."""
-        count = min(stages, self.run.length)
-        starts = start.reshape(-1, pictures.repeats, *self.reference.shape)
-        parts = [
-            tree_kernels.run_forests(face, shapes, self.reference, self.run.stages, count)
-            for face, shapes in zip(pictures.faces(), starts, strict=True)
-        ]
-        return [start, *np.concatenate(parts, 1)] if parts else [start] * (count + 1)
-
-
+@register
 class TreeCascade(Cascade):
     """A cascade of `Stage(Pixels(), Forest())`, which dlib's shape predictors are.
 
@@ -59,17 +37,31 @@ class TreeCascade(Cascade):
         stages: Of `Pixels` and a `Forest` each.
         margin: How far past its box, in box sizes, a picture that is not uint8 is read.
 
-    Attributes:
-        usual_box: (4,) the kind of box that the trees were trained from, in sizes of our
-            detector's box from its centre.
+    Examples:
+        >>> stages = [Stage(Pixels(400), Forest(100, depth=4)) for _ in range(4)]
+        >>> TreeCascade("five", stages).tables[0][1].leaves.shape
+        torch.Size([100, 16, 10])
     """
 
-    usual_box: Tensor
-    of_trees = True
+    source, min_points = BoxedPictures, 1
 
     def __init__(self, scheme: Scheme | str, stages: Sequence[Stage], margin: float = 1.0) -> None:
         super().__init__(scheme, stages, reference_size=1.0, margin=margin)
-        self.register_buffer("usual_box", torch.tensor([-0.5, -0.5, 0.5, 0.5]))
+        self.tables  # noqa: B018 (it checks the stages)
+
+    @property
+    def tables(self) -> list[tuple[Pixels, Forest]]:
+        """Each stage's parts."""
+        found = []
+        for pixels, forest in ((stage.features, stage.regressor) for stage in self.stages):
+            if not (isinstance(pixels, Pixels) and isinstance(forest, Forest)):
+                raise TypeError(f"Pixels are read by a Forest, not a {type(forest).__name__}")
+            found.append((pixels, forest))
+        return found
+
+    @property
+    def start_shape(self) -> None:
+        return None
 
     def set_shapes(self, points: Tensor, boxes: Tensor) -> None:
         points, boxes = points.to(self.reference), boxes.to(self.reference)
@@ -87,27 +79,26 @@ class TreeCascade(Cascade):
 
     @torch.no_grad()
     def from_detections(
-        self, picture: Picture, detections: Array, guide: Cascade | None = None
+        self, picture: Picture, boxes: Array, guide: Callable[[], Landmarker | None]
     ) -> Array:
-        """Boxes like those that the trees were trained from, for our detector's (N, 4).
+        """Trees depend on their box far more than HOG does, so a first estimate places it.
 
-        Trees depend on their box far more than HOG does, so a first fit places it: the guide's,
-        whose points must include this scheme's, or else their own.
+        That is the guide's, whose points include this scheme's, or else their own.
         """
         usual, mean = (t.float().numpy(force=True) for t in (self.usual_box, self.mean_shape))
-        centres = np.tile((detections[:, :2] + detections[:, 2:]) / 2, 2)
-        boxes, pictures = centres + usual * box_size(detections)[:, None], [picture] * len(centres)
+        detections, boxes = boxes, self._usual_boxes(picture, boxes)
         if len(mean) < 2 or not len(boxes):
             return np.rint(boxes)
-        if guide is None:
+        pictures = [picture] * len(boxes)
+        if (helper := guide()) is None:
             points = self(pictures, boxes).float().numpy(force=True)
         else:
-            points = guide.scheme.convert(guide(pictures, detections), self.scheme).numpy()
+            points = helper.scheme.convert(helper(pictures, detections), self.scheme).numpy()
         sides = usual[2:] - usual[:2]
         scales = np.sqrt(points.var(1).sum(1) / (mean * sides).var(0).sum())[:, None]
         corners = np.median(points - scales[:, None] * mean * sides, 1)
         placed = np.rint(np.hstack((corners, corners + scales * sides)))
-        # A fit that has gone astray must not take the box with it.
+        # An estimate that has gone astray must not take the box with it.
         near = (np.abs(placed - boxes) < 0.45 * box_size(boxes)[:, None]).all(1, keepdims=True)
         on_picture = (placed[:, 2:] > 0) & (placed[:, :2] < (picture.width - 1, picture.height - 1))
         sound = (
@@ -118,8 +109,22 @@ class TreeCascade(Cascade):
     def start(self, boxes: Tensor) -> Tensor:
         return boxes[:, None, :2] + self.mean_shape * (boxes[:, 2:] - boxes[:, :2])[:, None]
 
+    def boxes_for(self, labels: Tensor) -> Tensor:
+        start = self._start_like(labels).where(labels.isfinite(), torch.nan)
+        centres = [each.nanmean(1, keepdim=True) for each in (start, labels)]
+        ours, theirs = (
+            (a - b).square().nanmean(1) for a, b in zip((start, labels), centres, strict=True)
+        )
+        # The start stretches with its box, unless the labels lie along a line that cannot tell.
+        even = theirs.sum(1, keepdim=True) / ours.sum(1, keepdim=True)
+        tells = (ours > 0.05 * ours.sum(1, keepdim=True)).all(1, keepdim=True)
+        sides = (theirs / ours).where(tells, even).sqrt()
+        corner = centres[1][:, 0] - centres[0][:, 0] * sides
+        return torch.cat((corner, corner + sides), 1)
+
     def pyramid(self, images: Images, boxes: BoxesLike) -> Any:
         """The `BoxedPictures` that the stages read."""
+        self.check_ready()
         images, corners = list(images), box_array(boxes)
         check_faces(images, corners.tolist())
         return BoxedPictures.of(images, corners, self.margin)
@@ -133,25 +138,22 @@ class TreeCascade(Cascade):
         start = mean if start is None else pyramid.to_units(start.to(mean))
         return [pyramid.to_pixels(each) for each in self.refine(pyramid, start, stages)]
 
-    def make_plan(self) -> Any:
-        if not all(type(s.regressor) is Forest and has_kernel(s) for s in self.stages):
-            return None
-        if len({stage.regressor.narrow for stage in self.stages}) > 1:
-            return None
-        stages = []
-        for stage in self.stages:
-            stage.check_sizes()
-            pixels, forest = stage.features, stage.regressor
-            tables = (
-                pixels.anchors,
-                pixels.offsets,
-                pixels.second_points,
-                forest.pairs,
-                forest.thresholds,
-            )
-            stages.append(views(*tables, forest.leaves.flatten(0, 1), forest.unit))
-        mean_shape, reference = views(self.mean_shape, self.reference)
-        return _TreePlan(mean_shape, reference, Run.of(*stages), self.margin)
+    def _locate(
+        self,
+        images: Sequence[Tensor | Picture],
+        boxes: Array,
+        starts: Array | None,
+        judge: Scorer | None,
+    ) -> Located:
+        points = self(images, boxes)
+        return Located(points, judge(judge.pyramid(images, boxes), points) if judge else None)
 
-    def config(self) -> dict[str, Any]:
-        return {"scheme": self.scheme, "stages": list(self.stages), "margin": self.margin}
+    def portable(self) -> PortableLandmarker:
+        raise ValueError("a TreeCascade cannot be exported as a graph: trees go to dlib")
+
+    def _make_plan(self) -> TreePlan | None:
+        self.check_ready()
+        stages = [stage.kernel_arguments() for stage in self.stages]
+        if None in stages or len({forest.quantised for _, forest in self.tables}) > 1:
+            return None
+        return TreePlan(self.margin, self.reference, self.mean_shape, stages)

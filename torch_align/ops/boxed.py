@@ -49,6 +49,11 @@ class BoxedPictures(NamedTuple):
             origins.append((left - within[0], top - within[1]))
         return cls(pictures, boxes, origins)
 
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """What gradients may have to reach."""
+        return ()
+
     def faces(self) -> Iterator[tuple[Any, ...]]:
         """Each picture with its box and origin, as the kernels take them."""
         return zip(self.pictures, self.boxes, self.origins, strict=True)

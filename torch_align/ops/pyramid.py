@@ -11,8 +11,7 @@ from torch.nn.functional import avg_pool2d
 
 from torch_align.geometry.boxes import check_box
 from torch_align.images.picture import LUMA, Picture, Region
-from torch_align.ops._numba import cascade as kernels
-from torch_align.ops.backend import kernels_apply
+from torch_align.ops._numba import as_arrays, cascade, kernels_apply
 
 
 class Coverage(NamedTuple):
@@ -50,6 +49,11 @@ class Pyramid(NamedTuple):
     levels: Tensor
     boxes: Tensor
 
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """What gradients may have to reach."""
+        return (self.pixels,)
+
     def to(self, other: Tensor) -> "Pyramid":
         """On the device and in the float type of `other`."""
         return Pyramid(self.pixels.to(other), self.levels.to(other.device), self.boxes.to(other))
@@ -63,6 +67,13 @@ class Pyramid(NamedTuple):
     def repeat_faces(self, times: int) -> "Pyramid":
         """Each face `times` times in a row, sharing its pixels."""
         return Pyramid(self.pixels, *(each.repeat_interleave(times, 0) for each in self[1:]))
+
+
+def check_patch(window: float, samples: int) -> None:
+    if not 1e-3 <= window <= 1e5:
+        raise ValueError(f"window must be a number of pixels from 0.001 to 100,000, not {window}")
+    if not 2 <= samples <= 1024:
+        raise ValueError(f"samples must be from 2 to 1024, not {samples}")
 
 
 def check_faces(images: Sequence[Tensor | Picture], boxes: Sequence[Sequence[float]]) -> None:
@@ -92,7 +103,7 @@ def build_pyramid(
     images, corners = list(images), np.array(boxes, np.float32).reshape(-1, 4)
     regions, levels, length = [], np.empty((len(images), cover.depth, 6), np.int64), 0
     for image, box, table in zip(images, corners, levels, strict=True):
-        region, length = kernels.lay_out(box, *_size(image), cover[:2], length, table)
+        region, length = cascade.lay_out(box, *_size(image), cover[:2], length, table)
         regions.append(region)
     # Lets the sampling kernel read past the last level's edge, where its weights are zero.
     padding = int(levels[-1, -1, 1]) + 1 if images else 0
@@ -108,7 +119,7 @@ def build_pyramid(
     out = np.empty(length + padding, np.float32)
     out[length:] = 0
     for image, region, table in zip(images, regions, levels, strict=True):
-        kernels.fill_pyramid(kernel_source(as_picture(image), region), table, out)
+        cascade.fill_pyramid(kernel_source(as_picture(image), region), table, out)
     return Pyramid(*map(torch.from_numpy, (out, levels, corners)))
 
 
@@ -117,7 +128,7 @@ def as_picture(image: Tensor | Picture) -> Picture:
 
 
 def kernel_source(picture: Picture, region: Region) -> tuple[Any, ...]:
-    """What `kernels.fill_pyramid` reads."""
+    """What `cascade.fill_pyramid` reads."""
     pixels, within = picture.around(region)
     red, green, blue = (1.0, 0, 0) if pixels.shape[2] == 1 else LUMA[::-1] if picture.bgr else LUMA
     return pixels, (red / picture.white, green / picture.white, blue / picture.white), within
@@ -158,7 +169,7 @@ def sample_patches(pyramid: Pyramid, centres: Tensor, step: Tensor, side: int) -
         pyramid.check_shapes(centres, centres.shape[1])
         out = step.new_empty(len(centres), side, side * centres.shape[1])
         tensors = pyramid.pixels, pyramid.levels, centres, step.expand(len(centres), 2), out
-        kernels.sample(*(tensor.contiguous().numpy(force=True) for tensor in tensors))
+        cascade.sample(*as_arrays(*(tensor.contiguous() for tensor in tensors)))
         return out.unflatten(2, (side, -1))
     too_fine = step.square().sum(-1, keepdim=True) >= 2 * pyramid.levels[:, :-1, 5].square()
     level = pyramid.levels.gather(1, too_fine.sum(1).view(-1, 1, 1).expand(-1, 1, 6))

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_align import ops
 from torch_align.arrays import Array
 from torch_align.models import Forest
 from torch_align.models.tree_cascade import FINEST_UNIT
-from torch_align.ops._numba import trees as tree_kernels
 
 # Samples that a thread takes at a time. It is fixed, so that sums do not depend on the threads.
 _BLOCK = 10_240
@@ -72,7 +72,7 @@ class ForestSolver(torch.optim.Optimizer):
         masked = any(np.isnan(steps).any() for steps in self._steps)
         squares = np.mean([np.nanmean(steps**2) for steps in self._steps])
         reach = max(_LEAF_REACH * self.shrinkage * math.sqrt(squares) / 127, FINEST_UNIT)
-        unit = 2.0 ** math.ceil(math.log2(reach)) if forest.narrow else 1.0
+        unit = 2.0 ** math.ceil(math.log2(reach)) if forest.quantised else 1.0
         blocks, draw = list(self._blocks(masked)), self._prior(places, random)
         total = np.sum([block.rows.sum(0, dtype=np.float64) for block in blocks], 0)
 
@@ -86,12 +86,12 @@ class ForestSolver(torch.optim.Optimizer):
 
         def try_splits(block: _Block) -> Array:
             if level:
-                tree_kernels.descend(block.values, block.nodes, splits[-1])
-            return tree_kernels.left_sums(*block, tried)
+                ops.descend(block.values, block.nodes, splits[-1])
+            return ops.left_sums(*block, tried)
 
         def take_steps(block: _Block) -> None:
-            tree_kernels.descend(block.values, block.nodes, splits[-1])
-            tree_kernels.take_steps(block.rows, block.nodes, steps, masked)
+            ops.descend(block.values, block.nodes, splits[-1])
+            ops.take_steps(block.rows, block.nodes, steps, masked)
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             for tree in range(forest.trees):
@@ -108,7 +108,7 @@ class ForestSolver(torch.optim.Optimizer):
                     splits.append(tried[best])
                     sums = np.stack((left[best], right[best]), 1).reshape(-1, sums.shape[1])
                 leaves = self.shrinkage * means(sums) / unit
-                leaves = np.rint(leaves).clip(-127, 127) if forest.narrow else leaves
+                leaves = np.rint(leaves).clip(-127, 127) if forest.quantised else leaves
                 steps = (leaves * unit).astype(np.float32)
                 list(pool.map(take_steps, blocks))
                 total[:width] -= (sums[:, weights] * steps).sum(0)

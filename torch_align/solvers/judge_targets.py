@@ -1,4 +1,4 @@
-"""What a judge should say of a fit, given the labels."""
+"""What a judge should say of a result, given the labels."""
 
 import torch
 from torch import Tensor
@@ -10,9 +10,9 @@ from torch_align.geometry.schemes import BOX_NORMALISER, Scheme
 from torch_align.models import Cascade, Judge
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.observation import (
-    RIPPLE_NOISE,
+    WAVE_NOISE,
     Samples,
-    ripples,
+    random_waves,
     seeded_noise,
     starting_shapes,
 )
@@ -28,7 +28,7 @@ SURE = 10.0
 # Starts far worse than a detector's, so that some fits fail.
 _JITTER, _STARTS = Jitter(shift=0.16, scale=0.22, roll=20), 3
 # In face sizes: how far finished fits are bent, as they are on faces that the model has not seen.
-_RIPPLE = 0.025
+_BEND = 0.025
 
 
 def excess_errors(points: Tensor, labels: Tensor, scheme: Scheme) -> Tensor:
@@ -47,18 +47,17 @@ def ideal_logits(errors: Tensor) -> Tensor:
     return torch.stack((good, face), 1)
 
 
-def judges_lessons(cascade: Cascade, judge: Judge, batch: Batch, seed: int) -> Samples:
-    """The judge's features of a cascade's fits, good and bad, and their ideal logits."""
-    if batch.seeds is None:
-        batch = batch._replace(seeds=torch.arange(len(batch.images)))
-    noise = seeded_noise(batch.seeds, seed, _STARTS, RIPPLE_NOISE)  # type: ignore[arg-type]
+def judge_samples(cascade: Cascade, judge: Judge, batch: Batch, seed: int) -> Samples:
+    """The judge's features of a cascade's results, good and bad, and their ideal logits."""
+    seeds = torch.arange(len(batch.images)) if batch.seeds is None else batch.seeds
+    noise = seeded_noise(seeds, seed, _STARTS, WAVE_NOISE)
     pyramid, start, batch = starting_shapes(cascade, batch, _STARTS, _JITTER, seed)
-    fits, parts = cascade.refine(pyramid, start)[-1], []
-    bends = ripples(cascade.mean_shape, noise.to(fits)) * box_size(batch.boxes.to(fits)).view(
-        -1, 1, 1
-    )
-    weights = fits.new_ones(len(fits)) if batch.weights is None else batch.weights.to(fits)
-    for shapes in (fits, fits + _RIPPLE * bends):
+    found, parts = cascade.refine(pyramid, start)[-1], []
+    bends = random_waves(cascade.mean_shape, noise.to(found)) * box_size(
+        batch.boxes.to(found)
+    ).view(-1, 1, 1)
+    weights = found.new_ones(len(found)) if batch.weights is None else batch.weights.to(found)
+    for shapes in (found, found + _BEND * bends):
         errors = excess_errors(shapes, batch.targets(shapes, cascade.scheme), cascade.scheme)
         parts.append(
             Samples(judge.features(pyramid, shapes), ideal_logits(errors), weights / 2 / _STARTS)

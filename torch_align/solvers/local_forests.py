@@ -39,8 +39,8 @@ def grow_local_forests(
         Forest(features.trees, features.depth, False),
     )
     patch = Pixels(len(places))
-    patch.build(1, 1.0)
-    forest.join(patch)
+    patch.landmarks = 1
+    forest.build(patch)
     solver = ForestSolver([forest], _SHRINKAGE, _CANDIDATES, _CLOSENESS)
     for point, own_steps in enumerate(steps.split(2, 1)):
         solver.add(pixels[:, point], own_steps)

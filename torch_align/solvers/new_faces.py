@@ -14,11 +14,11 @@ from torch_align.geometry.schemes import SCHEMES, Scheme
 from torch_align.geometry.symmetry import with_pairs
 from torch_align.images.augmentation import Augmentation, Example, cut_out
 from torch_align.images.picture import Channels, ImageLike
-from torch_align.models import Cascade, Judge
+from torch_align.models import Cascade, Judge, Landmarker
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.distributed import alone
 from torch_align.solvers.given_faces import GivenFaces, PointsLike, check_labelled, labels_for
-from torch_align.solvers.update import Updater, UpdateRule, learning_stages
+from torch_align.solvers.update import Updater, UpdateRule, updatable_cascade
 from torch_align.threads import map_threads
 
 # Milder than in training: the new faces' own look is what there is to learn.
@@ -33,7 +33,7 @@ _BATCH = 256
 
 
 def learn_faces(
-    cascade: Cascade,
+    landmarker: Landmarker,
     judge: Judge | None,
     images: Sequence[ImageLike],
     points: PointsLike,
@@ -44,7 +44,7 @@ def learn_faces(
     augmentation: Augmentation | None,
 ) -> None:
     """`Aligner.update`. The cascade changes only once everything has gone well."""
-    learning_stages(cascade, rule)  # Refuses an unfit model before any picture is read.
+    cascade = updatable_cascade(landmarker, rule)  # Before any picture is read.
     schemes = [scheme] if scheme else [cascade.scheme, *SCHEMES.values()]
     given = GivenFaces(images, points, boxes, channels, [len(each) for each in schemes])
     source = next(each for each in schemes if len(each) == given.points.shape[1])

@@ -22,8 +22,8 @@ from torch_align.threads import map_threads
 # Faces that one thread takes through the stages at a time.
 _CHUNK = 16
 _WAVES, _RADIANS_PER_FACE = 4, 3.0
-# The normal values that `ripples` takes for a shape.
-RIPPLE_NOISE = 5 * _WAVES + 1
+# The normal values that `random_waves` takes for a shape.
+WAVE_NOISE = 5 * _WAVES + 1
 # Errors under this share of the reference face's size all count alike.
 _ORDINARY_ERROR = 0.02
 _SAMPLES_TO_REMEMBER = 6000
@@ -69,7 +69,7 @@ def seeded_noise(faces: Tensor, seed: int, starts: int, width: int) -> Tensor:
     )
 
 
-def ripples(points: Tensor, noise: Tensor) -> Tensor:
+def random_waves(points: Tensor, noise: Tensor) -> Tensor:
     """(N, L, 2) smooth random moves of (L, 2) points, a face size apart, of about unit size."""
     waves, heights, phases = noise[:, 1:].view(-1, _WAVES, 5).split(2, 2)
     field = (_RADIANS_PER_FACE * waves @ points.T + 9 * phases).sin().mT @ heights
@@ -83,11 +83,11 @@ def observe(
     starts: int,
     jitter: Jitter,
     seed: int,
-    ripple: float = 0.0,
+    bend: float = 0.0,
 ) -> Samples:
     """Stage `index`'s samples, from jittered starts taken through the stages before it.
 
-    `ripple` then bends each shape by that share of the geometric mean of the stage's window and
+    `bend` then bends each shape by that share of the geometric mean of the stage's window and
     the face. After learning a few faces, the earlier stages do far better on those than on others.
     """
     if batch.seeds is None:
@@ -100,11 +100,11 @@ def observe(
         part = batch.part(slice(first, first + _CHUNK))
         pyramid, start, part = starting_shapes(cascade, part, starts, jitter, seed)
         shapes = cascade.refine(pyramid, start, index)[-1]
-        if ripple:
+        if bend:
             assert part.seeds is not None
-            noise = seeded_noise(part.seeds[::starts], seed, starts, RIPPLE_NOISE)
-            height = ripple * math.sqrt(stage.features.window * cascade.reference_size)
-            moves = ripples(reference / cascade.reference_size, noise.to(shapes)) * height
+            noise = seeded_noise(part.seeds[::starts], seed, starts, WAVE_NOISE)
+            height = bend * math.sqrt(stage.features.window * cascade.reference_size)
+            moves = random_waves(reference / cascade.reference_size, noise.to(shapes)) * height
             shapes = shapes + fit_similarity(shapes, reference).inverse().turn(moves)
         steps = stage.ideal_step(pyramid, shapes, part.targets(shapes, cascade.scheme), reference)
         assert part.weights is not None
@@ -124,10 +124,10 @@ def remember(cascade: Cascade, batches: Iterable[Batch], jitter: Jitter) -> None
     sums = {
         index: NormalEquations.zeros(stage.features.length, 0, like=cascade.reference)
         for index, stage in enumerate(cascade.stages)
-        if hasattr(stage.regressor, "memory")
+        if stage.regressor.memory is not None
     }
     seen = 0
-    for seed, batch in enumerate(batches):
+    for seed, batch in enumerate(batches if sums else ()):
         pyramid, start, batch = starting_shapes(cascade, batch, 1, jitter, seed)
         shapes = cascade.refine(pyramid, start, max(sums, default=0))
         weights = None if batch.weights is None else batch.weights.to(start)
@@ -140,4 +140,5 @@ def remember(cascade: Cascade, batches: Iterable[Batch], jitter: Jitter) -> None
     for index, equations in sums.items():
         sum_in_place(equations.gram)
         memory = cascade.stages[index].regressor.memory
+        assert memory is not None
         memory["trained"], memory["updated"] = summarise(equations.gram, TRAINED_RANK), None

@@ -1,11 +1,12 @@
-"""Adapting a network to new faces, while it rehearses features drawn from its memory."""
+"""Adapting a regressor to new faces, with replay of features drawn from its memory."""
 
 import copy
 
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 
-from torch_align.models.regressors.network import STEP_PER_WINDOW, Network
+from torch_align.models.regressors.base import Regressor
 from torch_align.solvers.observation import Samples
 
 _STEPS, _WARM_UP, _BATCH, _LEARNING_RATE = 100, 8, 96, 2e-3
@@ -14,49 +15,44 @@ _SHARE_OF_INERTIA = 0.1
 # In windows: rounds off the distance at zero, where it has no gradient.
 _SOFTNESS = 0.02
 # Drawn from each memory for the solving of R.
-_RECALLED_FOR_R = 1024
+_REPLAYED_FOR_R = 1024
 
 
-def rehearse(
-    network: Network, new: Samples, window: float, inertia: float, lr: float, seed: int
+def adapt_with_replay(
+    network: Regressor, new: Samples, window: float, inertia: float, lr: float, seed: int
 ) -> Samples:
-    """Adapt the layers by Adam. Returns R's own samples: the new ones, and rehearsed ones.
+    """Adapt the layers by Adam. Returns samples for R: the new ones, and replayed ones.
 
-    A rehearsed sample's target is what the network gave for it before.
+    A replayed sample's target is what the network gave for it before.
     """
     generator, before = torch.Generator().manual_seed(seed), copy.deepcopy(network)
+    assert network.memory is not None
     memories = network.memory.counted(_SHARE_OF_INERTIA * inertia)
     faces = new.weights.sum().item()
     total = faces + sum(count for _, count in memories)
 
     @torch.no_grad()
-    def recalled(size: int) -> list[Samples]:
+    def replayed(size: int) -> list[Samples]:
         drawn = [(statistics.sample(size, generator), count) for statistics, count in memories]
         return [Samples(x, before(x), x.new_full((size,), count / size)) for x, count in drawn]
 
     network.requires_grad_()
-    early = [p for name, p in network.named_parameters() if not name.startswith("output")]
-    groups = [
-        {"params": early, "gain": 1},
-        {"params": [*network.output.parameters()], "gain": STEP_PER_WINDOW * window},
-    ]
+    rate, tunings = lr * _LEARNING_RATE, network.tuning(window)
+    groups = [{"params": [p], "lr": rate * tuning.gain} for p, tuning in tunings.items()]
     optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+    schedule = LambdaLR(optimiser, lambda step: min((step + 1) / _WARM_UP, 1 - step / _STEPS))
     shares = new.weights.new_full((_BATCH,), faces / _BATCH)
-    for step in range(_STEPS):
-        rate = lr * _LEARNING_RATE * min((step + 1) / _WARM_UP, 1 - step / _STEPS)
-        for group in optimiser.param_groups:
-            group["lr"] = rate * group["gain"]
+    for _ in range(_STEPS):
         chosen = torch.multinomial(new.weights.cpu(), _BATCH, replacement=True, generator=generator)
         fresh = Samples(new.features[chosen], new.steps[chosen], shares)
-        batch = Samples.join([fresh, *recalled(_BATCH)])
+        batch = Samples.join([fresh, *replayed(_BATCH)])
         with torch.enable_grad():
             distances = _distances(network(batch.features), batch.steps, _SOFTNESS * window)
             (distances @ batch.weights / total).backward()
         optimiser.step()
         optimiser.zero_grad()
-    with torch.no_grad():
-        parts = [new, *recalled(_RECALLED_FOR_R)]
-        return Samples.join([p._replace(features=network.embed(p.features)) for p in parts])
+        schedule.step()
+    return Samples.join([new, *replayed(_REPLAYED_FOR_R)])
 
 
 def _distances(outputs: Tensor, targets: Tensor, softness: float) -> Tensor:

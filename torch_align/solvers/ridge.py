@@ -147,7 +147,7 @@ class RidgeSolver(torch.optim.Optimizer):
                     weight, bias = equations.solve(group["ridge"], locality)
                 regressor.weight.copy_(weight)
                 regressor.bias.copy_(bias)
-                if hasattr(regressor, "memory"):
+                if getattr(regressor, "memory", None) is not None:
                     # The ridge is part of what held R in place, so updates must feel it too. They
                     # know nothing of near and far, and get the geometric mean of the two.
                     ridge = group["ridge"] * (locality.strength if locality else 1) ** 0.5

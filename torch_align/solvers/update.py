@@ -1,28 +1,27 @@
 """Teaching a trained cascade new faces, stage by stage."""
 
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 import torch
 
 from torch_align.geometry.jitter import Jitter
-from torch_align.models import Cascade, Judge, Linear, Network
+from torch_align.models import Cascade, Judge, Landmarker, Regressor
 from torch_align.models.regressors.memory import UPDATED_RANK
 from torch_align.names import DEFAULT_INERTIA
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.delta_r import DeltaR
 from torch_align.solvers.distributed import gather, process_count
-from torch_align.solvers.judge_targets import judges_lessons
+from torch_align.solvers.judge_targets import judge_samples
 from torch_align.solvers.observation import Samples, observe
-from torch_align.solvers.replay import rehearse
+from torch_align.solvers.replay import adapt_with_replay
 from torch_align.solvers.ridge import NormalEquations
 from torch_align.solvers.statistics import merged, summarise
 
 # A network adapts to this many samples at a time, which bounds the memory.
-_MOST_SAMPLES = 16_000
+_MAX_SAMPLES = 16_000
 # How far a stage's input shapes are bent; see `observe`.
-_LINEAR_RIPPLE, _NETWORK_RIPPLE = 0.11, 0.07
+_LINEAR_BEND, _NETWORK_BEND = 0.11, 0.07
 _FINISH_RIDGE = 1.0
 JUDGE = -1
 # A stage with this window takes steps about as large as a judge's logits.
@@ -65,40 +64,48 @@ class UpdateRule:
         return DeltaR(cascade.parameters(), self.lr, self.ridge, self.remember, self.inertia)
 
 
-def learning_stages(cascade: Cascade, rule: UpdateRule) -> list[int]:
-    """The indices of the stages that an update changes. Refuses a model that cannot take it."""
-    if not isinstance(cascade, Cascade):
-        raise ValueError(
-            f"only a cascade such as face68 can be updated, not a {type(cascade).__name__}"
-        )
-    if not cascade.reference.any():
-        raise ValueError("the cascade has no reference face: train it before updating it")
-    regressors = dict(enumerate(stage.regressor for stage in cascade.stages))
-    learning = [i for i, each in regressors.items() if isinstance(each, Linear | Network)]
-    if not learning:
-        raise ValueError("only Linear and Network stages can be updated, and this model has none")
-    for index in learning if rule.remember else ():
-        if regressors[index].memory["trained"] is None:
+def updatable_cascade(landmarker: Landmarker, rule: UpdateRule) -> Cascade:
+    """The landmarker, once it is known to be a cascade that can take such an update."""
+    if not isinstance(landmarker, Cascade):
+        name = type(landmarker).__name__
+        raise ValueError(f"only a cascade such as face68 can be updated, not a {name}")
+    landmarker.check_ready()
+    if not _learning_stages(landmarker):
+        raise ValueError("this model has no stage that takes updates, as Linear and Network do")
+    for index in _learning_stages(landmarker):
+        regressor, reference = landmarker.stages[index].regressor, landmarker.reference
+        if rule.remember and not _remembers_training(regressor):
             raise ValueError(
                 f"stage {index} has no memory of its training faces, and would forget them: "
                 "train it with ClosedFormFit or GradientFit, or pass remember=False"
             )
-    return learning
+        nothing = reference.new_zeros(0, landmarker.stages[index].features.length)
+        if not rule.remember and regressor.embed(nothing) is None:
+            raise ValueError(f"remember=False solves R alone, and stage {index} has no `embed`")
+    return landmarker
+
+
+def _learning_stages(cascade: Cascade) -> list[int]:
+    return [i for i, stage in enumerate(cascade.stages) if stage.regressor.memory is not None]
+
+
+def _remembers_training(regressor: Regressor) -> bool:
+    return regressor.memory is not None and regressor.memory["trained"] is not None
 
 
 class Updater:
     """For each of `stages` in turn: `add` every batch, `adapt`, then step the optimiser.
 
     Attributes:
-        stages: The indices of the stages to update, once for each pass. Only HOG stages learn.
-            A judge comes last, as `JUDGE`, or it would mistrust good fits to faces of a new kind.
+        stages: The indices of the stages to update, once for each pass. Those with a memory learn.
+            A judge comes last, as `JUDGE`, or it would mistrust good points on faces of a new kind.
     """
 
     def __init__(self, cascade: Cascade, rule: UpdateRule, judge: Judge | None = None) -> None:
-        learning = learning_stages(cascade, rule)
+        learning = _learning_stages(updatable_cascade(cascade, rule))
         self.cascade, self.rule, self.stages = cascade, rule, learning * rule.passes
-        self.judge: Any = judge
-        if judge is not None and judge.network.memory["trained"] is not None:
+        self.judge = judge
+        if judge is not None and _remembers_training(judge.network):
             self.stages.append(JUDGE)
         self._waiting: list[Samples] = []
 
@@ -106,28 +113,30 @@ class Updater:
     def add(self, index: int, batch: Batch, optimiser: DeltaR, seed: int) -> Samples:
         """Count a batch for one stage. Returns what that stage saw."""
         cascade, rule = self.cascade, self.rule
-        if index == JUDGE:
-            samples = judges_lessons(cascade, self.judge, batch, seed)
+        if index == JUDGE and self.judge is not None:
+            samples = judge_samples(cascade, self.judge, batch, seed)
             self._keep(index, samples, optimiser)
             return samples
         regressor = cascade.stages[index].regressor
-        ripple = _LINEAR_RIPPLE if isinstance(regressor, Linear) else _NETWORK_RIPPLE
-        samples = observe(cascade, index, batch, rule.starts, rule.jitter, seed, ripple)
+        bend = _LINEAR_BEND if regressor.is_linear else _NETWORK_BEND
+        samples = observe(cascade, index, batch, rule.starts, rule.jitter, seed, bend)
         samples = samples._replace(weights=samples.weights / rule.passes)
-        if isinstance(regressor, Linear):
+        if regressor.is_linear:
             # Early stages must bring in the faces that are far off; late ones cannot.
             robustness = index / max(len(cascade.stages) - 1, 1)
-            optimiser.add(regressor, *samples.weighted_down(robustness, cascade.reference_size))
-        elif not rule.remember:
-            optimiser.add(regressor.output, regressor.embed(samples.features), *samples[1:])
-        else:
+            _add_to_r(
+                optimiser, regressor, samples.weighted_down(robustness, cascade.reference_size)
+            )
+        elif rule.remember:
             self._keep(index, samples, optimiser)
+        else:
+            _add_to_r(optimiser, regressor, samples)
         return samples
 
     def _keep(self, index: int, samples: Samples, optimiser: DeltaR) -> None:
         shares, device = gather([column.cpu() for column in samples]), self.cascade.reference.device
         self._waiting += [Samples(*(c.to(device) for c in share)) for share in shares]
-        if sum(len(part.weights) for part in self._waiting) >= _MOST_SAMPLES:
+        if sum(len(part.weights) for part in self._waiting) >= _MAX_SAMPLES:
             self.adapt(index, optimiser)
 
     @torch.no_grad()
@@ -136,24 +145,32 @@ class Updater:
         if not self._waiting:
             return
         new, self._waiting = Samples.join(self._waiting), []
-        if index == JUDGE:
-            network, window = self.judge.network, _JUDGES_WINDOW
+        if index == JUDGE and self.judge is not None:
+            stage, window = self.judge.reader.stages[0], _JUDGES_WINDOW
         else:
-            stage = self.cascade.stages[index]
-            network, window = stage.regressor, stage.features.window
+            stage, window = self.cascade.stages[index], self.cascade.stages[index].features.window
+        network, memory = stage.regressor, stage.regressor.memory
+        assert memory is not None
         # In an order that does not depend on how the processes shared them.
         new = Samples(*(column[new.features[:, -1].argsort()] for column in new))
         lr = optimiser.param_groups[0]["lr"]
-        rehearsed = rehearse(network, new, window, self.rule.inertia, lr, abs(index))
+        mixed = adapt_with_replay(network, new, window, self.rule.inertia, lr, abs(index))
 
-        left = rehearsed._replace(steps=rehearsed.steps - network.output(rehearsed.features))
-        weights = left.weighted_down(1, window).weights
-        finish = DeltaR(network.output.parameters(), lr, _FINISH_RIDGE, remember=False)
+        left = mixed._replace(steps=mixed.steps - network(mixed.features))
         # Every process has every sample, and a step sums over them.
-        finish.add(network.output, *rehearsed[:2], weights / process_count())
+        weights = left.weighted_down(1, window).weights / process_count()
+        finish = DeltaR(network.parameters(), lr, _FINISH_RIDGE, remember=False)
+        _add_to_r(finish, network, mixed._replace(weights=weights))
         finish.step()
 
         equations = NormalEquations.zeros(new.features.shape[1], 0, like=new.features)
         equations.add(new.features, new.steps[:, :0], new.weights)
-        gram = merged(equations.gram, network.memory["updated"])
-        network.memory["updated"] = summarise(gram, UPDATED_RANK)
+        gram = merged(equations.gram, memory["updated"])
+        memory["updated"] = summarise(gram, UPDATED_RANK)
+
+
+def _add_to_r(optimiser: DeltaR, regressor: Regressor, samples: Samples) -> None:
+    """Count samples for the regressor's last layer, if ΔR can solve that."""
+    layer, inputs = regressor.output_layer, regressor.embed(samples.features)
+    if layer is not None and inputs is not None:
+        optimiser.add(layer, inputs, samples.steps, samples.weights)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +10,8 @@ from torch_align.geometry.jitter import Jitter
 from torch_align.geometry.similarity import fit_similarity
 from torch_align.models import AutoEncoder, Cascade, Linear, VotingResNet
 from torch_align.models.regressors.autoencoder import Encoder
-from torch_align.models.regressors.network import STEP_PER_WINDOW, CellConvolution, Hidden
+from torch_align.models.regressors.base import STEP_PER_WINDOW
+from torch_align.models.regressors.network import CellConvolution, Hidden
 from torch_align.solvers import MuonAdamW
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.observation import remember, starting_shapes
@@ -77,7 +77,7 @@ class GradientFit(CascadeFit):
         normaliser: str | None = None,
     ) -> None:
         super().__init__(cascade, jitter, normaliser)
-        if cascade.of_trees:
+        if not all(stage.regressor.differentiable for stage in cascade.stages):
             raise TypeError("trees have no gradients: ForestFit trains them")
         count = len(cascade.stages)
         if isinstance(phases, int):
@@ -106,7 +106,7 @@ class GradientFit(CascadeFit):
         if self.pretrained and stage == "fit":
             for module in self.cascade.modules():
                 if isinstance(module, VotingResNet):
-                    module.load_trunk(safetensors.torch.load_file(self.pretrained))
+                    module.load_pretrained(self.pretrained)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else None

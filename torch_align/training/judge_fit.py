@@ -15,7 +15,6 @@ from torch_align.geometry.boxes import box_size
 from torch_align.geometry.jitter import Jitter
 from torch_align.images.augmentation import Augmentation, Example, cut_out
 from torch_align.inference.aligner import Aligner
-from torch_align.inference.fitting import fit_faces
 from torch_align.inference.loader import load
 from torch_align.models import Cascade, FaceDetector, Judge
 from torch_align.models.judge import FACE, GOOD
@@ -23,7 +22,7 @@ from torch_align.models.regressors.memory import TRAINED_RANK
 from torch_align.solvers import MuonAdamW, NormalEquations
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.convex import calibration
-from torch_align.solvers.judge_targets import SURE, excess_errors, judges_lessons
+from torch_align.solvers.judge_targets import SURE, excess_errors, judge_samples
 from torch_align.solvers.observation import starting_shapes
 from torch_align.solvers.statistics import summarise
 from torch_align.training.landmark_fit import LandmarkFit, rise_and_fall
@@ -64,7 +63,7 @@ class JudgeFit(LandmarkFit):
         loaded = model if isinstance(model, Aligner) else load(model, detector=detector)
         super().__init__(loaded.scheme)
         landmarker = loaded.landmarker
-        if epochs and (not isinstance(landmarker, Cascade) or landmarker.of_trees):
+        if epochs and (not isinstance(landmarker, Cascade) or landmarker.start_shape is None):
             raise TypeError(
                 "a judge learns from a HOG cascade; other models take one with epochs=0"
             )
@@ -129,7 +128,7 @@ class JudgeFit(LandmarkFit):
     def _lessons(self, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
         """The judge's features of some fits, and their ideal logits."""
         cascade: Any = self.loaded.landmarker
-        fits, ideal, _ = judges_lessons(cascade, self.judge, batch, seed)
+        fits, ideal, _ = judge_samples(cascade, self.judge, batch, seed)
         features, targets = [fits], [ideal]
         random = np.random.default_rng(abs(seed))
         for windows, logit in zip(self._windows, (SURE, -SURE), strict=False):
@@ -168,8 +167,8 @@ class JudgeFit(LandmarkFit):
         memory["trained"], memory["updated"] = summarise(sums.gram, TRAINED_RANK), None
 
     def shapes(self, batch: Batch) -> Tensor:
-        fits = fit_faces(
-            self.loaded.landmarker, self.judge, batch.images, batch.boxes.numpy(force=True)
+        fits = self.loaded.landmarker.locate(
+            batch.images, batch.boxes.numpy(force=True), judge=self.judge
         )
         errors = excess_errors(fits.points, batch.targets(fits.points, self.scheme), self.scheme)
         self._verdicts.append((fits.logits.cpu(), errors.cpu()))  # type: ignore[union-attr]

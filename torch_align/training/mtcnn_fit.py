@@ -11,7 +11,7 @@ from torchvision.ops import box_iou
 from torch_align.data import Source
 from torch_align.geometry.schemes import FIVE
 from torch_align.models import MTCNN
-from torch_align.models.detectors.face_detector import DEFAULT_MIN_FACE
+from torch_align.models.detectors.base import DEFAULT_MIN_FACE
 from torch_align.models.detectors.mtcnn import Net, cut_windows, squared, window_sides
 from torch_align.solvers import MuonAdamW
 from torch_align.solvers.batch import Batch
@@ -151,7 +151,8 @@ class MTCNNFit(LandmarkFit):
             first = second = random = torch.cat((starts, starts + sides), 1).to(image) + 1
             if self.epochs_done:  # Untrained nets pass everything.
                 first, second = (
-                    self.mtcnn.propose(image, DEFAULT_MIN_FACE, nets) for nets in (1, 2)
+                    (first := self.mtcnn.propose(image, DEFAULT_MIN_FACE)),
+                    self.mtcnn.refine(image, first),
                 )
             tried = (torch.cat((random, first)), first, torch.cat((second, first[:4])))
             for net, windows, own in zip(self.nets, tried, found, strict=True):

@@ -2,16 +2,17 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, pad
 from torch.nn.utils import fuse_conv_bn_eval
 
 from torch_align.arrays import Array
-from torch_align.geometry.boxes import FOREHEAD
 from torch_align.images.picture import Picture
+from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Detections, Detector
 from torch_align.models.detectors.search import (
     BACKGROUND,
     FACE_SIZE,
@@ -21,8 +22,8 @@ from torch_align.models.detectors.search import (
     pack,
     passes,
 )
-
-DEFAULT_MIN_FACE = 40.0
+from torch_align.models.part import channels_last
+from torch_align.models.registry import register
 
 # The finest level shows a face of `min_face` this high, which makes its box about 17 pixels.
 _SMALLEST_FACE = 21.0
@@ -31,24 +32,18 @@ _BAND_PIXELS = 1 << 20
 # Candidates with scores in this range get a second look. Cells under it are dropped.
 _DOUBTFUL = (0.35, 0.9)
 _CLOSE_UP_BATCH = 64
-# A face of just `min_face` may be boxed this many pixels too small.
-_BOX_SLACK = 6
+# Detections scoring this far under the threshold, in logits, may be saved by a judge.
+_DOUBT = 1.0
+# How much the judge's logit of a face counts beside the detector's, and from where.
+_JUDGE_WEIGHT, _EVEN_LOGIT = 0.25, -0.5
+# Under this logit the points are worthless, however sure the detector is.
+_NO_FACE = -6.0
+# An export's pyramid: faces from about 40 pixels high up to 7,000.
+_LEVELS = 7
 
 
-class Detections(NamedTuple):
-    """(N, 4) boxes and their (N,) scores in [0, 1], best first."""
-
-    boxes: Tensor
-    scores: Tensor
-
-    def at_least(self, min_face: float) -> "Detections":
-        """Without those that are too small for a face `min_face` pixels high."""
-        sides = (self.boxes[:, 2:] - self.boxes[:, :2]).amax(1)
-        large = sides >= (1 - FOREHEAD) * min_face - _BOX_SLACK
-        return Detections(self.boxes[large], self.scores[large])
-
-
-class FaceDetector(nn.Module):
+@register
+class FaceDetector(Detector):
     """Finds faces. Its boxes are the extent of the 68 points: brows to chin, cheek to cheek.
 
     Args:
@@ -81,7 +76,7 @@ class FaceDetector(nn.Module):
         head = nn.Conv2d(channels, 5, 1)
         nn.init.normal_(head.weight, std=0.01)
         head.bias = nn.Parameter(torch.tensor([-4.0, 0, 0, 0, 0]))  # Few cells hold a face.
-        self.layers = nn.Sequential(*layers, head).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.layers = channels_last(nn.Sequential(*layers, head))
         self.register_buffer("threshold", torch.tensor(0.5))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -134,6 +129,25 @@ class FaceDetector(nn.Module):
         best = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > threshold)]
         return Detections(torch.from_numpy(boxes[best]), torch.from_numpy(scores[best]))
 
+    def candidates(
+        self, picture: Picture, min_face: float, max_faces: int | None, is_judged: bool
+    ) -> Detections:
+        if not is_judged:
+            return super().candidates(picture, min_face, max_faces, is_judged)
+        lowest = (self.threshold.cpu().float().logit() - _DOUBT).sigmoid().item()
+        return self.find_faces(picture, min_face, lowest).at_least(min_face)
+
+    def select(self, confidence: Tensor, face_logits: Tensor, scores: Tensor) -> Tensor:
+        # Only good points save a face that the detector would have refused.
+        sway = (_JUDGE_WEIGHT * (face_logits - _EVEN_LOGIT)).minimum(_DOUBT * (scores > 0.5))
+        bar = self.threshold.cpu().float().logit()
+        is_face = (confidence.logit() + sway > bar) & (face_logits > _NO_FACE)
+        order = scores.argsort(descending=True, stable=True)
+        return order[is_face[order]]
+
+    def portable(self) -> nn.Module:
+        return PortableDetector(self)
+
     def _look_again(self, pixels: Array, boxes: Array, scores: Array) -> Array:
         """Scores that also count each box centred at the network's best size, and mirrored."""
         close_ups = np.stack([close_up(pixels, box) for box in boxes])
@@ -166,5 +180,33 @@ class FaceDetector(nn.Module):
         cells[:, 3:] = np.exp(cells[:, 3:].clip(-1, 1)) * FACE_SIZE
         return cells
 
-    def config(self) -> dict[str, Any]:
-        return {"widths": self.widths, "depth": self.depth, "batch_norm": self.batch_norm}
+
+class PortableDetector(nn.Module):
+    """(B, 3, H, W) RGB in [0, 1] to every cell's (B, K, 4) box and (B, K) score.
+
+    Overlapping boxes are left for the caller to suppress.
+    """
+
+    def __init__(self, detector: FaceDetector) -> None:
+        super().__init__()
+        self.detector = detector.fused()
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        boxes, scores, level = [], [], images
+        for depth in range(1, _LEVELS + 1):
+            # Padded, so that no level is ever too small for the graph.
+            level = avg_pool2d(pad(level, (0, 2 * STRIDE + 2, 0, 2 * STRIDE + 2), value=0.5), 2)
+            logits, across, down, wide, high = self.detector(level).unbind(1)
+            columns, rows = (torch.arange(logits.shape[axis]).to(logits) for axis in (2, 1))
+            cells = torch.stack((across + columns, down + rows[:, None]), 3).flatten(1, 2)
+            centres = (cells * STRIDE + 0.5) * 2**depth - 0.5
+            half = (
+                torch.stack((wide, high), 3).flatten(1, 2).clamp(-1, 1).exp()
+                * FACE_SIZE
+                * 2**depth
+                / 2
+            )
+            inside = (centres[..., 0] < images.shape[3]) & (centres[..., 1] < images.shape[2])
+            boxes.append(torch.cat((centres - half, centres + half), 2))
+            scores.append(logits.flatten(1).sigmoid() * inside)
+        return torch.cat(boxes, 1), torch.cat(scores, 1)

@@ -5,10 +5,8 @@ The layers are named, and the boxes rounded, as in facenet-pytorch, whose files 
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, NoReturn
 
-import cv2
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
@@ -16,9 +14,12 @@ from torch.nn.functional import adaptive_avg_pool2d
 from torch_align.geometry.boxes import BoxesLike, box_array
 from torch_align.geometry.schemes import FIVE
 from torch_align.images.picture import LUMA, Picture
-from torch_align.models.cascade import Images
-from torch_align.models.detectors.face_detector import DEFAULT_MIN_FACE, Detections
+from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Detections, Detector, suppress
+from torch_align.models.landmarker import Images, Landmarker, as_tensor
+from torch_align.models.part import channels_last
+from torch_align.models.registry import register
 from torch_align.ops import check_faces
+from torch_align.ops.precision import without_autocast
 
 _CELL, _STRIDE, _FACTOR = 12, 2, 0.709
 _BATCH = 256
@@ -69,7 +70,7 @@ class Net(nn.Module):
             parts[name] = nn.Linear(dense, outputs) if dense else nn.Conv2d(inputs, outputs, 1)
         for name, part in parts.items():
             self.add_module(name, part)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        channels_last(self)
 
     def forward(self, pixels: Tensor) -> Outputs:
         """From (B, C, H, W) pixels in [0, 1]."""
@@ -104,14 +105,8 @@ def window_sides(windows: Tensor) -> Tensor:
     return windows[:, 2:] - windows[:, :2] + 1
 
 
-def _suppress(boxes: Tensor, scores: Tensor, overlap: float) -> Tensor:
-    rectangles = torch.cat((boxes[:, :2], boxes[:, 2:] - boxes[:, :2]), 1).tolist()
-    kept = cv2.dnn.NMSBoxes(rectangles, scores.tolist(), 0, overlap)
-    return torch.tensor(np.array(kept), dtype=torch.long, device=boxes.device)
-
-
 def _suppress_parts(boxes: Tensor, scores: Tensor, overlap: float) -> list[int]:
-    """As `_suppress`, but by the share of the smaller box, which OpenCV does not offer."""
+    """As `suppress`, but by the share of the smaller box, which OpenCV does not offer."""
     areas, left, kept = window_sides(boxes).prod(1), scores.argsort(descending=True), []
     while len(left):
         best, left = left[0], left[1:]
@@ -125,7 +120,8 @@ def _suppress_parts(boxes: Tensor, scores: Tensor, overlap: float) -> list[int]:
     return kept
 
 
-class MTCNN(nn.Module):
+@register
+class MTCNN(Landmarker, Detector):
     """A detector and a five-point landmarker: P-Net on a pyramid, then R-Net, then O-Net.
 
     Args:
@@ -133,12 +129,10 @@ class MTCNN(nn.Module):
         thresholds: The lowest score that passes each net.
     """
 
-    scheme = FIVE
-
     def __init__(self, colour: bool = False, thresholds: Sequence[float] = (0.6, 0.7, 0.7)) -> None:
-        super().__init__()
+        super().__init__(FIVE)
         if len(thresholds) != 3:
-            raise ValueError(f"need a threshold for each of the three nets, not {thresholds}")
+            raise ValueError(f"thresholds must have one for each of three nets, not {thresholds}")
         self.colour, self.thresholds, inputs = colour, list(thresholds), 3 if colour else 1
         self.pnet = Net(_CELL, inputs, [(10, 3, 2), (16, 3, 0), (32, 3, 0)], 0, 2)
         self.rnet = Net(24, inputs, [(28, 3, 3), (48, 3, 3), (64, 2, 0)], 128, 2)
@@ -147,11 +141,11 @@ class MTCNN(nn.Module):
     def pixels(self, image: Tensor | Picture) -> Tensor:
         """A picture as the nets take it: (C, H, W) in [0, 1] on their device."""
         like = next(self.parameters())
-        if isinstance(image, Picture):
-            image = torch.tensor(image.rgb()).to(like).div_(255).permute(2, 0, 1)
+        image = as_tensor(image, like)
         if self.colour or len(image) == 1:
-            return image.to(like).expand(3 if self.colour else 1, -1, -1)
-        return (image.to(like).permute(1, 2, 0) @ like.new_tensor(LUMA))[None]
+            return image.expand(3 if self.colour else 1, -1, -1)
+        with without_autocast(like.device):
+            return (image.permute(1, 2, 0) @ like.new_tensor(LUMA))[None]
 
     def forward(self, images: Images, boxes: BoxesLike) -> Tensor:
         """B images and (B, 4) boxes to (B, 5, 2) points, by O-Net."""
@@ -163,26 +157,36 @@ class MTCNN(nn.Module):
             if isinstance(image, Picture):  # Only what the window holds is converted.
                 size = window.new_tensor([image.width, image.height])
                 start = (window[0, :2].trunc() - 1).clamp_min(0).minimum(size - 1)
-                region: Any = torch.cat((start, window[0, 2:].maximum(start + 1).minimum(size)))
-                image = Picture(image.rgb(tuple(region.int().tolist())))
+                stop = window[0, 2:].maximum(start + 1).minimum(size)
+                left, top, right, bottom = torch.cat((start, stop)).int().tolist()
+                image = Picture(image.rgb((left, top, right, bottom)))
                 window = window - start.tile(2)
             crops.append(cut_windows(self.pixels(image), window, side))
-        return _placed(self.onet(torch.cat(crops)), windows)
+        with without_autocast(windows.device):
+            return _placed(self.onet(torch.cat(crops)), windows)
+
+    def _points_and_fitness(self, images: Images, boxes: BoxesLike) -> tuple[Tensor, None]:
+        return self(images, boxes), None
+
+    def portable(self) -> NoReturn:
+        raise ValueError("an MTCNN cannot be exported, since it cuts its windows in Python")
 
     @torch.no_grad()
-    def propose(self, image: Tensor, min_face: float, nets: int) -> Tensor:
-        """The (N, 4) square windows that the first one or two nets pass on."""
+    def propose(self, image: Tensor, min_face: float) -> Tensor:
+        """The (N, 4) square windows that P-Net passes on."""
         scale, found = _CELL / min_face, [image.new_zeros(0, 9)]
         while min(image.shape[1:]) * scale >= _CELL:
             found.append(self._scan(image, scale))
             scale *= _FACTOR
         table = torch.cat(found)
-        boxes, _, moves = table[_suppress(table[:, :4], table[:, 4], 0.7)].split([4, 1, 4], 1)
-        windows = squared(boxes + moves * (window_sides(boxes) - 1).tile(2))
-        if nets == 1:
-            return windows
+        boxes, _, moves = table[suppress(table[:, :4], table[:, 4], 0.7)].split([4, 1, 4], 1)
+        return squared(boxes + moves * (window_sides(boxes) - 1).tile(2))
+
+    @torch.no_grad()
+    def refine(self, image: Tensor, windows: Tensor) -> Tensor:
+        """Those of (N, 4) windows that R-Net passes on, moved and squared."""
         windows, outputs = self._pass(self.rnet, image, windows, self.thresholds[1])
-        kept = _suppress(windows, outputs.scores, 0.7)
+        kept = suppress(windows, outputs.scores, 0.7)
         return squared(windows + outputs.moves * window_sides(windows).tile(2))[kept]
 
     def _scan(self, image: Tensor, scale: float) -> Tensor:
@@ -198,7 +202,7 @@ class MTCNN(nn.Module):
         boxes = (torch.cat((corners + 1, corners + _CELL), 1) / scale).floor()
         moves = torch.cat([band.moves[0] for band in bands], 1)[:, row, column].T
         table = torch.cat((boxes, scores[row, column, None], moves), 1)
-        return table[_suppress(boxes, table[:, 4], 0.5)]
+        return table[suppress(boxes, table[:, 4], 0.5)]
 
     def _pass(
         self, net: Net, image: Tensor, windows: Tensor, least: float
@@ -214,8 +218,8 @@ class MTCNN(nn.Module):
     def find_points(self, picture: Picture, min_face: float) -> tuple[Detections, Tensor]:
         """The faces, best first, and their (N, 5, 2) points, on the CPU."""
         image = self.pixels(picture)
-        with torch.autocast(image.device.type, enabled=False):
-            windows = self.propose(image, min_face, 2)
+        with without_autocast(image.device):
+            windows = self.refine(image, self.propose(image, min_face))
             windows, outputs = self._pass(self.onet, image, windows, self.thresholds[2])
         boxes = (windows + outputs.moves * window_sides(windows).tile(2)).float().cpu()
         scores, points = outputs.scores.float().cpu(), _placed(outputs, windows).float().cpu()
@@ -224,9 +228,6 @@ class MTCNN(nn.Module):
 
     def find_faces(self, picture: Picture, min_face: float = DEFAULT_MIN_FACE) -> Detections:
         return self.find_points(picture, min_face)[0]
-
-    def config(self) -> dict[str, Any]:
-        return {"colour": self.colour, "thresholds": self.thresholds}
 
 
 def _placed(outputs: Outputs, windows: Tensor) -> Tensor:

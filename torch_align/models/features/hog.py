@@ -1,17 +1,23 @@
 """Fixed features that a stage reads around the current shape."""
 
-from typing import Any
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from torch_align.geometry.boxes import box_size
-from torch_align.geometry.similarity import Similarity, fit_similarity
-from torch_align.ops import Pyramid, cell_pooling, histograms, orientation_bins
-from torch_align.ops._numba import cascade as kernels
-from torch_align.ops.backend import kernels_apply
-from torch_align.ops.hog import HISTOGRAM_FLOOR
+from torch_align.geometry.similarity import Similarity
+from torch_align.models.features.base import Features
+from torch_align.models.registry import arguments_of, register
+from torch_align.ops import (
+    Pyramid,
+    as_arrays,
+    cell_pooling,
+    histograms,
+    kernels_apply,
+    orientation_bins,
+)
+from torch_align.ops.histograms import HISTOGRAM_FLOOR, check_hog
+from torch_align.ops.plans import KernelArguments, describe
 from torch_align.ops.pyramid import sample_patches
 
 # Brings the shape's offsets, in face sizes, to about the spread of the HOG values.
@@ -19,28 +25,7 @@ SHAPE_GAIN = 4.0
 _SIFT_CLIP = 0.2
 
 
-class Features(nn.Module):
-    """What a stage reads from a pyramid: square patches of some samples along a window.
-
-    Attributes:
-        window: A patch's side, in reference-face pixels.
-        length: The count of features, once it has joined a cascade.
-    """
-
-    window: float
-    samples: int
-    length: int
-
-    @property
-    def step(self) -> float:
-        """The distance between samples, in reference-face pixels."""
-        return self.window / self.samples
-
-    def frame(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Similarity:
-        """The map from the picture to the frame in which the stage reads and steps: the FPT."""
-        return fit_similarity(shapes, reference)
-
-
+@register
 class HOG(Features):
     """HOG around each point, read from the original picture through the FPT.
 
@@ -58,6 +43,12 @@ class HOG(Features):
         sift: Normalise as SIFT does: to unit length, clipped, and to unit length again.
         beside: Further patches, each a point's index and how far right and down of it the patch
             lies, in reference-face pixels. Sixteen patches cost little more than five.
+
+    Examples:
+        >>> from torch_align import Cascade, Linear, Stage
+        >>> stage = Stage(HOG(window=120, cells=2, points=[0, 1]), Linear())
+        >>> Cascade("five", [stage]).stages[0].features.length  # 2 patches of 32, and the shape
+        74
     """
 
     pooling: Tensor
@@ -76,14 +67,9 @@ class HOG(Features):
         sift: bool = False,
         beside: list[list[int]] | None = None,
     ) -> None:
-        super().__init__()
-        if not 1e-3 <= window <= 1e5:
-            raise ValueError(f"window must be a positive number of pixels, not {window}")
-        if not 1 <= cells <= samples - 2 <= 62:
-            raise ValueError(f"need 1 <= cells <= samples - 2 <= 62, not {cells} and {samples}")
-        if not 4 <= orientations <= 36:
-            raise ValueError(f"orientations must be from 4 to 36, not {orientations}")
-        self.window, self.cells, self.samples = float(window), cells, samples
+        check_hog(cells, samples, orientations)
+        super().__init__(window, samples)
+        self.cells = cells
         self.orientations, self.fpt, self.sift = orientations, fpt, sift
         self.points = points if points is None or isinstance(points, int) else list(points)
         self.beside = [list(patch) for patch in beside or ()]
@@ -92,13 +78,7 @@ class HOG(Features):
         self.register_buffer("pooling", cell_pooling(cells, samples - 2), persistent=False)
         self.register_buffer("bins", orientation_bins(orientations), persistent=False)
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether one kernel does all of it."""
-        return self.fpt and not self.sift
-
     def build(self, landmarks: int, reference_size: float) -> None:
-        """Join a cascade."""
         points = landmarks if self.points is None else self.points
         if isinstance(points, int):
             count = min(points, landmarks)
@@ -109,20 +89,16 @@ class HOG(Features):
             raise ValueError(f"points must be indices below {landmarks}, not {points}")
         self.register_buffer("offsets", torch.tensor(offsets).float(), persistent=False)
         self.register_buffer("anchors", torch.tensor(points), persistent=False)
-        self.landmarks, self.shape_gain = landmarks, SHAPE_GAIN / reference_size
+        self.shape_gain = SHAPE_GAIN / reference_size
         self.length = self.orientations * self.cells**2 * len(points) + 2 * landmarks
 
     def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:
-        """(B, L, 2) shapes and the (L, 2) reference face to (B, D) features."""
         pyramid.check_shapes(shapes, self.landmarks)
         if reference.shape != shapes.shape[1:]:
             raise ValueError(f"the reference face must be (L, 2), not {tuple(reference.shape)}")
-        if self.is_plain and kernels_apply(pyramid.pixels, shapes, reference, self.pooling):
-            out = shapes.new_empty(len(shapes), self.length)
-            tensors = pyramid.pixels, pyramid.levels, shapes.contiguous(), reference
-            arrays = (tensor.numpy(force=True) for tensor in tensors)
-            kernels.describe(*arrays, self.kernel_arguments(), out.numpy())
-            return out
+        tensors = pyramid.pixels, shapes, reference, self.pooling
+        if kernels_apply(*tensors) and (arguments := self.kernel_arguments()):
+            return describe(pyramid, shapes, reference, *arguments, self.length)
         project = self.frame(pyramid, shapes, reference)
         back = project.inverse()
         centres = shapes[:, self.anchors] + back.turn(self.offsets)
@@ -142,22 +118,23 @@ class HOG(Features):
         return Similarity(torch.cat((scale, 0 * scale), 1), -scale * centre)
 
     def features_near(self, reference: Tensor, count: int) -> Tensor:
-        """(L, K) for each point, the features of the `count` nearest patches and of the shape."""
-        nearest = torch.cdist(reference, reference[self.anchors] + self.offsets).argsort(1)[
-            :, :count
-        ]
+        centres = reference[self.anchors] + self.offsets
+        nearest = torch.cdist(reference, centres).argsort(1)[:, :count]
         indices = torch.arange(self.length, device=reference.device)
         texture, shape = indices.split([self.length - reference.numel(), reference.numel()])
         by_patch = texture.view(-1, len(self.anchors)).T
         return torch.cat((by_patch[nearest].flatten(1), shape.expand(len(reference), -1)), 1)
 
-    def kernel_arguments(self) -> tuple[Any, ...]:
-        tables = (t.numpy() for t in (self.anchors, self.pooling, self.bins, self.offsets))
-        return (*tables, self.step, HISTOGRAM_FLOOR, self.shape_gain)
-
-    def config(self) -> dict[str, Any]:
-        names = ("window", "cells", "samples", "orientations", "points", "fpt", "sift", "beside")
-        return {name: getattr(self, name) for name in names}
+    def kernel_arguments(self) -> tuple[KernelArguments] | None:
+        if (
+            self.pooling.shape != (self.cells, self.samples - 2)
+            or len(self.bins) != self.orientations
+        ):
+            raise ValueError("a HOG's cells, samples and orientations are fixed: make a new one")
+        if self.sift or not self.fpt or type(self).frame is not HOG.frame:
+            return None
+        tables = as_arrays(self.anchors, self.pooling, self.bins, self.offsets)
+        return ((*tables, self.step, HISTOGRAM_FLOOR, self.shape_gain),)
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value}" for name, value in self.config().items())
+        return ", ".join(f"{name}={value}" for name, value in arguments_of(self).items())

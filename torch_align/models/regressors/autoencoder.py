@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, mse_loss
 
+from torch_align.models.features.base import Features
 from torch_align.models.features.hog import HOG
 from torch_align.models.features.patches import Crop
+from torch_align.models.part import check_range
+from torch_align.models.registry import register
+from torch_align.models.regressors.base import Regressor
 from torch_align.models.regressors.linear import Linear
 from torch_align.models.regressors.network import TEXTURE_MEAN, TEXTURE_SPREAD
 
@@ -32,7 +35,8 @@ class Encoder(nn.Linear):
         return self.decoder_gain * (codes @ self.weight) + self.decoder_bias
 
 
-class AutoEncoder(nn.Module):
+@register
+class AutoEncoder(Regressor):
     """Stacked encoders and then R: the global network over a `Crop`, or a local one over `HOG`.
 
     A `Phase` with `pretrain` teaches one layer to reconstruct its input.
@@ -41,24 +45,26 @@ class AutoEncoder(nn.Module):
         hidden: The widths of the layers.
     """
 
+    updatable = False
+
     def __init__(self, hidden: Sequence[int] = (400, 200, 100)) -> None:
         super().__init__()
-        if not hidden or min(hidden) < 1:
-            raise ValueError(f"need positive widths, not {list(hidden)}")
+        check_range("each of hidden", min(hidden, default=0), 1)
         self.widths, self.output = list(hidden), Linear()
 
-    def join(self, features: Crop | HOG) -> None:
-        """Take the sizes of a stage's features."""
+    def build(self, features: Features) -> None:
         if not isinstance(features, Crop | HOG):
             raise TypeError(f"an AutoEncoder reads a Crop or HOG, not {type(features).__name__}")
         self.inputs, self.gain, self.shift = features.length - 2 * features.landmarks, 1.0, 0.0
         if isinstance(features, HOG):
             self.gain = features.cells * features.orientations**0.5 / TEXTURE_SPREAD
             self.shift = TEXTURE_MEAN / TEXTURE_SPREAD
-        self.layers: Any = nn.Sequential(
-            *(Encoder(*io) for io in pairwise([self.inputs, *self.widths]))
-        )
-        self.output.build(self.widths[-1], 2 * features.landmarks)
+        self.layers = nn.Sequential(*(Encoder(*io) for io in pairwise([self.inputs, *self.widths])))
+        self.output.allocate(self.widths[-1], 2 * features.landmarks)
+
+    @property
+    def output_layer(self) -> Linear:
+        return self.output
 
     def _texture(self, features: Tensor) -> Tensor:
         return features[:, : self.inputs] * self.gain - self.shift
@@ -72,7 +78,5 @@ class AutoEncoder(nn.Module):
         with torch.no_grad():
             values = self.layers[: depth - 1](self._texture(features))
         layer = self.layers[depth - 1]
+        assert isinstance(layer, Encoder)
         return mse_loss(layer.decode(layer(dropout(values, _CORRUPTION))).float(), values.float())
-
-    def config(self) -> dict[str, Any]:
-        return {"hidden": self.widths}

@@ -5,13 +5,15 @@ and locally shared weights.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from torch_align.models.features.base import Features
 from torch_align.models.features.patches import Crop, Patches
-from torch_align.models.regressors.network import STEP_PER_WINDOW
+from torch_align.models.part import channels_last
+from torch_align.models.registry import register
+from torch_align.models.regressors.base import STEP_PER_WINDOW, Regressor
 
 # Each convolution's channels and kernel. All but the last of the first level's are pooled.
 _FACE_LAYERS, _POINT_LAYERS = ((20, 4), (40, 3), (60, 3), (80, 2)), ((20, 4), (40, 3))
@@ -37,21 +39,21 @@ def _networks(
     last = nn.Conv2d(count * hidden, count * outputs, 1, groups=count)
     nn.init.zeros_(last.weight)
     network = nn.Sequential(*modules, dense, nn.ReLU(inplace=True), last, nn.Flatten())
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return channels_last(network)
 
 
-class FaceNets(nn.Module):
+@register
+class FaceNets(Regressor):
     """The first level: networks on the whole face, the eyes and nose, and the nose and mouth.
 
     It reads a `Crop` of 39 samples, and takes the mean of those that see each of the five points.
     """
 
-    def join(self, features: Crop) -> None:
-        """Take the sizes of a stage's features."""
-        if not isinstance(features, Crop) or (features.samples, features.landmarks) != (
-            _FACE_SIDE,
-            5,
-        ):
+    updatable = False
+
+    def build(self, features: Features) -> None:
+        sizes = features.samples, features.landmarks
+        if not isinstance(features, Crop) or sizes != (_FACE_SIDE, 5):
             raise TypeError(f"FaceNets read a Crop of {_FACE_SIDE} samples, for five points")
         self.gain = STEP_PER_WINDOW * features.window
         self.whole = _networks(_FACE_LAYERS, (_FACE_SIDE, _FACE_SIDE), 120, 10, 1)
@@ -67,15 +69,14 @@ class FaceNets(nn.Module):
         nose = (whole[:, 4:6] + upper[:, 4:] + lower[:, :2]) / 3
         return self.gain * torch.cat((eyes, nose, mouth), 1).to(features.dtype)
 
-    def config(self) -> dict[str, Any]:
-        return {}
 
-
-class PointNets(nn.Module):
+@register
+class PointNets(Regressor):
     """A later level: a network for each of the `Patches`. A point takes the mean of its own."""
 
-    def join(self, features: Patches) -> None:
-        """Take the sizes of a stage's features."""
+    updatable = False
+
+    def build(self, features: Features) -> None:
         if not isinstance(features, Patches) or features.samples < 11:
             raise TypeError("PointNets read Patches of at least 11 samples")
         self.size, self.sizes_a_point = (features.samples, features.samples), len(features.windows)
@@ -87,6 +88,3 @@ class PointNets(nn.Module):
         """(B, D) to (B, 2 L)."""
         steps = self.networks(features.unflatten(1, (-1, *self.size))).to(features.dtype)
         return self.gain * steps.unflatten(1, (self.sizes_a_point, -1)).mean(1)
-
-    def config(self) -> dict[str, Any]:
-        return {}

@@ -1,15 +1,18 @@
-"""Regressors: from a stage's features to a step in the reference frame."""
-
-from typing import Any
+"""The linear map R from features to a step."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from torch_align.models.regressors.memory import Memory
+from torch_align.models.features.base import Features
+from torch_align.models.part import check_range
+from torch_align.models.registry import register
+from torch_align.models.regressors.base import Regressor
+from torch_align.ops.plans import KernelArguments, regressor_arguments
 
 
-class Linear(nn.Module):
+@register
+class Linear(Regressor):
     """The linear map R, sized by the cascade that it joins. It starts at zero.
 
     Args:
@@ -23,20 +26,18 @@ class Linear(nn.Module):
         memory: Statistics of the features that it has learned from, for updates.
     """
 
+    is_linear = True
     basis: Tensor
 
     def __init__(self, rank: int | None = None) -> None:
         super().__init__()
-        if rank is not None and rank < 1:
-            raise ValueError(f"rank must be at least 1, not {rank}")
+        check_range("rank", 1 if rank is None else rank, 1)
         self.rank = rank
 
-    def join(self, features: Any) -> None:
-        """Take the sizes of a stage's features."""
-        self.build(features.length, 2 * features.landmarks)
-        self.memory = Memory(features.length)
+    def build(self, features: Features) -> None:
+        self.allocate(features.length, 2 * features.landmarks)
 
-    def build(self, inputs: int, outputs: int) -> None:
+    def allocate(self, inputs: int, outputs: int) -> None:
         """Make the weights."""
         rows = min(self.rank or outputs, outputs)
         self.weight = nn.Parameter(torch.zeros(rows, inputs))
@@ -48,8 +49,15 @@ class Linear(nn.Module):
         step = linear(features, self.weight)
         return (linear(step, self.basis) if self.basis.numel() else step) + self.bias
 
-    def config(self) -> dict[str, Any]:
-        return {"rank": self.rank}
+    @property
+    def output_layer(self) -> "Linear":
+        return self
+
+    def embed(self, features: Tensor) -> Tensor:
+        return features
+
+    def kernel_arguments(self) -> KernelArguments:
+        return regressor_arguments((self.weight, self.basis, self.bias))
 
     def extra_repr(self) -> str:
         return f"rank={self.rank}"

@@ -1,6 +1,6 @@
 """What a regressor keeps of the faces that it has learned from: statistics of their features."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -44,6 +44,7 @@ class Memory(nn.Module):
     def __init__(self, length: int) -> None:
         super().__init__()
         self.length = length
+        self.register_load_state_dict_pre_hook(_take_ranks)
         for part in ("trained", "updated"):
             for field in Statistics._fields:
                 self.register_buffer(f"{part}_{field}", None)
@@ -72,11 +73,11 @@ class Memory(nn.Module):
     def counted(self, inertia: float) -> list[tuple[Statistics, float]]:
         """Each part with its count of faces, the training faces as at most `inertia`."""
         parts = ((self["trained"], inertia), (self["updated"], float("inf")))
-        return [(part, min(part.count.item(), most)) for part, most in parts if part is not None]
+        return [(part, min(part.count.item(), limit)) for part, limit in parts if part is not None]
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        for part in ("trained", "updated"):
-            names = [f"{prefix}{part}_{field}" for field in Statistics._fields]
-            found = [state[name].clone() for name in names if name in state]
-            self[part] = Statistics(*found) if found else None
-        super()._load_from_state_dict(state, prefix, *rest)
+
+def _take_ranks(memory: Memory, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    for part in ("trained", "updated"):
+        names = [f"{prefix}{part}_{field}" for field in Statistics._fields]
+        found = [state[name].clone() for name in names if name in state]
+        memory[part] = Statistics(*found) if found else None

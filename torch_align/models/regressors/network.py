@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from torch_align.models.features.base import Features
 from torch_align.models.features.hog import HOG
+from torch_align.models.part import check_range, module_list
+from torch_align.models.registry import register
+from torch_align.models.regressors.base import Regressor
 from torch_align.models.regressors.linear import Linear
-from torch_align.models.regressors.memory import Memory
+from torch_align.ops import as_arrays
+from torch_align.ops.plans import KernelArguments, regressor_arguments
 
 # Bring the histograms and the shape's offsets to about zero mean and unit spread. The first two
 # are in units of a flat patch's value.
 TEXTURE_MEAN, TEXTURE_SPREAD, OFFSET_SPREAD = 0.85, 0.5, 0.2
-# A stage's steps are about this share of its window, and R's learning rate is scaled to match.
-STEP_PER_WINDOW = 0.05
 
 
+@register
 class CellConvolution(nn.Module):
     """A convolution over each point's cells, without padding, and a ReLU.
 
@@ -33,8 +37,8 @@ class CellConvolution(nn.Module):
 
     def __init__(self, channels: int, kernel: int | None = None, shared: bool = False) -> None:
         super().__init__()
-        if channels < 1 or (kernel is not None and kernel < 1):
-            raise ValueError(f"channels ({channels}) and kernel ({kernel}) must be at least 1")
+        check_range("channels", channels, 1)
+        check_range("kernel", 1 if kernel is None else kernel, 1)
         self.channels, self.kernel, self.shared = channels, kernel, shared
 
     def build(self, inputs: int, cells: int, points: int) -> int:
@@ -61,9 +65,6 @@ class CellConvolution(nn.Module):
         out = (out + self.bias.T.unsqueeze(1).to(out.dtype)).relu()
         return out.unflatten(1, windows.shape[1:4]).movedim(4, 2)
 
-    def config(self) -> dict[str, Any]:
-        return {"channels": self.channels, "kernel": self.kernel, "shared": self.shared}
-
 
 class Hidden(nn.Module):
     """A dense layer and a ReLU.
@@ -82,7 +83,8 @@ class Hidden(nn.Module):
         return torch.addmm(self.bias, values, self.weight).relu()
 
 
-class Network(nn.Module):
+@register
+class Network(Regressor):
     """Convolutions over each point's HOG cells, hidden layers over all points, then R.
 
     The shape's offsets join at the first hidden layer. With no layers, it is a linear regressor.
@@ -96,6 +98,13 @@ class Network(nn.Module):
     Attributes:
         output: R.
         memory: Statistics of the features that it has learned from, for updates.
+
+    Examples:
+        >>> from torch_align import Cascade, Stage
+        >>> network = Network([CellConvolution(24, kernel=2, shared=True), 12], hidden=[128])
+        >>> cascade = Cascade("five", [Stage(HOG(window=150), network)])
+        >>> network.output.weight.shape
+        torch.Size([10, 128])
     """
 
     def __init__(
@@ -106,16 +115,15 @@ class Network(nn.Module):
         outputs: int | None = None,
     ) -> None:
         super().__init__()
-        if not (all(width >= 1 for width in hidden) and 0 <= dropout < 1):
-            raise ValueError(f"bad hidden widths ({list(hidden)}) or dropout ({dropout})")
+        check_range("each of hidden", min(hidden, default=1), 1)
+        check_range("dropout", dropout, 0, 0.99)
         self.widths, self.dropout, self.outputs = list(hidden), dropout, outputs
         layers = [CellConvolution(c) if isinstance(c, int) else c for c in convolutions]
-        self.convolutions: Any = nn.ModuleList(layers)
-        self.hidden: Any = nn.ModuleList()
+        self.convolutions = module_list(layers)
+        self.hidden = module_list(list[Hidden]())
         self.output = Linear()
 
-    def join(self, features: HOG) -> None:
-        """Take the sizes of a stage's features."""
+    def build(self, features: Features) -> None:
         if not isinstance(features, HOG):
             raise TypeError(f"a Network reads HOG features, not {type(features).__name__}")
         channels, cells, points = features.orientations, features.cells, len(features.anchors)
@@ -124,11 +132,9 @@ class Network(nn.Module):
         for layer in self.convolutions:
             channels, cells = layer.channels, layer.build(channels, cells, points)
         inputs = channels * cells**2 * points + 2 * features.landmarks
-        for width in self.widths:
-            self.hidden.append(Hidden(inputs, width))
-            inputs = width
-        self.output.build(inputs, self.outputs or 2 * features.landmarks)
-        self.memory = Memory(features.length)
+        sides = [inputs, *self.widths]
+        self.hidden = module_list([Hidden(*pair) for pair in pairwise(sides)])
+        self.output.allocate(sides[-1], self.outputs or 2 * features.landmarks)
 
     def embed(self, features: Tensor) -> Tensor:
         """(B, D) features to the inputs of R."""
@@ -151,6 +157,16 @@ class Network(nn.Module):
         """(B, D) to (B, 2 L)."""
         return self.output(self.embed(features))
 
-    def config(self) -> dict[str, Any]:
-        layers = {"convolutions": list(self.convolutions), "hidden": self.widths}
-        return {**layers, "dropout": self.dropout, "outputs": self.outputs}
+    @property
+    def output_layer(self) -> Linear:
+        return self.output
+
+    def kernel_arguments(self) -> KernelArguments | None:
+        if self.training and self.dropout:
+            return None
+        return regressor_arguments(
+            (self.output.weight, self.output.basis, self.output.bias),
+            (self.texture_gain, -TEXTURE_MEAN / TEXTURE_SPREAD, 1 / OFFSET_SPREAD),
+            [(*as_arrays(c.weight, c.bias), c.cells, c.side) for c in self.convolutions],
+            [as_arrays(layer.weight, layer.bias) for layer in self.hidden],
+        )

@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from torch_align.models.features.base import Features
 from torch_align.models.features.patches import Crop
-from torch_align.ops.backend import kernels_apply
+from torch_align.models.part import channels_last, check_range
+from torch_align.models.registry import register
+from torch_align.models.regressors.base import Regressor
+from torch_align.ops import kernels_apply
 
 _STRIDE = 8
 # In cells: how far from a point's current place its voters are.
@@ -28,7 +33,8 @@ class _Convolution(nn.Conv2d):
         return super().forward(input)
 
 
-class VotingResNet(nn.Module):
+@register
+class VotingResNet(Regressor):
     """ResNet-18's first three blocks over a `Crop`. The cells near each point vote on its place.
 
     Args:
@@ -37,12 +43,14 @@ class VotingResNet(nn.Module):
             mean of this network's and the earlier stages', whose errors partly cancel.
     """
 
+    updatable = False
+
     def __init__(self, width: int = 96, trust: float = 1.0) -> None:
         from torchvision.models import resnet18  # Slow to import, and few models need it.
 
         super().__init__()
-        if width < 1 or not 0 < trust <= 1:
-            raise ValueError(f"bad width ({width}) or trust ({trust})")
+        check_range("width", width, 1)
+        check_range("trust", trust, 1e-3, 1)
         self.width, self.trust = width, trust
         self.trunk = resnet18()
         self.trunk.conv1 = nn.Conv2d(1, 64, 7, 2, 3, bias=False)
@@ -51,8 +59,7 @@ class VotingResNet(nn.Module):
         mix = nn.Conv2d(width, width, 3, padding=1, bias=False)
         self.mix = nn.Sequential(nn.ReLU(), mix, nn.BatchNorm2d(width), nn.ReLU(inplace=True))
 
-    def join(self, features: Crop) -> None:
-        """Take the sizes of a stage's features."""
+    def build(self, features: Features) -> None:
         if not isinstance(features, Crop):
             raise TypeError(f"a VotingResNet reads a Crop, not {type(features).__name__}")
         if features.samples % 16 or features.samples < 32:
@@ -65,14 +72,14 @@ class VotingResNet(nn.Module):
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 module.__class__ = _Convolution
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        channels_last(self)
 
-    def load_trunk(self, weights: dict[str, Tensor]) -> None:
+    def load_pretrained(self, path: str) -> None:
         """Start from an RGB ResNet-18's weights, named as torchvision and timm name them."""
-        wanted = self.trunk.state_dict()
+        wanted, weights = self.trunk.state_dict(), safetensors.torch.load_file(path)
         for name, tensor in wanted.items():
             if tensor.ndim and name not in weights:
-                raise ValueError(f"these are not a ResNet-18's weights: they have no {name}")
+                raise ValueError(f"pretrained: {path} is not a ResNet-18: it has no {name}")
         grey = {"conv1.weight": weights["conv1.weight"].sum(1, keepdim=True)}
         self.trunk.load_state_dict({k: weights.get(k, v) for k, v in wanted.items()} | grey)
         # Edge filters need no training, and theirs would take a tenth of the time.
@@ -98,6 +105,3 @@ class VotingResNet(nn.Module):
         votes = [(shares * (to + vote)).sum((2, 3)) for to, vote in ((to_x, across), (to_y, down))]
         gain = _STRIDE * self.step * (1 if self.training else self.trust)
         return gain * torch.stack(votes, 2).flatten(1)
-
-    def config(self) -> dict[str, Any]:
-        return {"width": self.width, "trust": self.trust}

@@ -490,13 +490,15 @@ def append_stage(stages: Any, stage: Any) -> None:
 
 
 @kernel
-def fit_face(source: Any, levels: Array, length: int, arrays: Any, stages: Any, judge: Any) -> None:
+def locate_face(
+    source: Any, levels: Array, length: int, arrays: Any, stages: Any, judge: Any
+) -> None:
     """Write one face's points and a judge's outputs, in one call from its pixels.
 
     `arrays` is the box, the start in its units, the two reference faces, and the (1, L, 2) points
     and (1 or 0, K) outputs to fill. The lists stand alone: in a tuple, each call would be slow.
     """
-    box, mean_shape, reference, judges_reference, points, verdicts = arrays
+    box, mean_shape, reference, judges_reference, points, logits = arrays
     pixels = np.empty(length + levels[-1, 1] + 1, f32)
     pixels[length:] = 0
     fill_pyramid(source, levels, pixels)
@@ -508,4 +510,4 @@ def fit_face(source: Any, levels: Array, length: int, arrays: Any, stages: Any, 
     shapes = run_stages(pixels, tables, points, reference, stages, len(stages))
     for i in range(len(mean_shape)):
         points[0, i, 0], points[0, i, 1] = shapes[-1, 0, i, 0], shapes[-1, 0, i, 1]
-    judge_shapes(pixels, tables, points, judges_reference, judge, verdicts)
+    judge_shapes(pixels, tables, points, judges_reference, judge, logits)

@@ -112,7 +112,7 @@ def _add_leaves(chosen: Array, leaves: Array, unit: float, out: Array) -> None:
 
 
 @exact_kernel
-def _add_narrow_leaves(chosen: Array, leaves: Array, unit: float, out: Array) -> None:
+def _add_quantised_leaves(chosen: Array, leaves: Array, unit: float, out: Array) -> None:
     """The same for 8-bit leaves, whose sums are exact, and so may be taken as integers."""
     # Whole vectors: what is read past a leaf's end is the next one's, and is dropped.
     flat, width = leaves.reshape(-1), len(out)
@@ -141,14 +141,14 @@ def run_forests(face: Any, start: Array, reference: Array, stages: Any, count: i
                 _read(face, shape, reference, anchors, offsets, partners), pairs, thresholds
             )
             if leaves.itemsize == 1:
-                _add_narrow_leaves(chosen, leaves, unit[0], shape.reshape(-1))
+                _add_quantised_leaves(chosen, leaves, unit[0], shape.reshape(-1))
             else:
                 _add_leaves(chosen, leaves, unit[0], shape.reshape(-1))
     return shapes
 
 
 @exact_kernel
-def fit_face(face: Any, mean_shape: Array, reference: Array, stages: Any, out: Array) -> None:
+def locate_face(face: Any, mean_shape: Array, reference: Array, stages: Any, out: Array) -> None:
     """Write one face's points, in its picture's pixels."""
     start, box = mean_shape.reshape(1, len(mean_shape), 2), face[1]
     shape = run_forests(face, start, reference, stages, len(stages))[-1, 0]

@@ -5,12 +5,23 @@ import math
 import torch
 from torch import Tensor
 
-from torch_align.ops._numba import cascade as kernels
-from torch_align.ops.backend import kernels_apply
+from torch_align.ops._numba import as_arrays, cascade, kernels_apply
+from torch_align.ops.precision import without_autocast
 
 # Added to every bin: it keeps the square root's gradient finite on a flat patch, and stops
 # gradients of about a grey level from being scaled up as if they were structure.
 HISTOGRAM_FLOOR = 2e-4
+
+
+def check_hog(cells: int, samples: int, orientations: int) -> None:
+    if not 3 <= samples <= 64:
+        raise ValueError(f"samples must be from 3 to 64, not {samples}")
+    if not 1 <= cells <= samples - 2:
+        raise ValueError(
+            f"cells must be from 1 to samples - 2, which is {samples - 2}, not {cells}"
+        )
+    if not 4 <= orientations <= 36:
+        raise ValueError(f"orientations must be from 4 to 36, not {orientations}")
 
 
 def cell_pooling(cells: int, length: int) -> Tensor:
@@ -46,15 +57,14 @@ def histograms(patches: Tensor, pooling: Tensor, bins: Tensor) -> Tensor:
     """
     if kernels_apply(patches, pooling):
         out = patches.new_empty(len(patches), len(bins), *[len(pooling)] * 2, patches.shape[3])
-        rows, *tables = (
-            t.numpy(force=True) for t in (patches.flatten(2).contiguous(), pooling, bins)
-        )
-        kernels.describe_patches(rows, *tables, HISTOGRAM_FLOOR, out.flatten(1).numpy())
+        rows, *tables = as_arrays(patches.flatten(2).contiguous(), pooling, bins)
+        cascade.describe_patches(rows, *tables, HISTOGRAM_FLOOR, out.flatten(1).numpy())
         return out
     gx = (patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]).unsqueeze(1)
     gy = (patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1]).unsqueeze(1)
     a, b, c, d = bins.view(-1, 1, 1, 1, 4).unbind(-1)
     votes = torch.minimum(a * gx + b * gy, c * gx + d * gy).relu()
-    strips = (pooling @ votes.flatten(3)).unflatten(3, (pooling.shape[1], -1))
-    pooled = pooling @ strips + HISTOGRAM_FLOOR
+    with without_autocast(patches.device):
+        strips = (pooling @ votes.flatten(3)).unflatten(3, (pooling.shape[1], -1))
+        pooled = pooling @ strips + HISTOGRAM_FLOOR
     return (pooled / pooled.sum((1, 2, 3), keepdim=True)).sqrt()

@@ -1,0 +1,169 @@
+"""The base of all that find a face's points in a box."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import NamedTuple, Protocol, TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from torch_align.arrays import Array
+from torch_align.geometry.head import VIEWS
+from torch_align.geometry.schemes import Scheme, get_scheme
+from torch_align.images.picture import Picture
+from torch_align.ops import Pyramid
+from torch_align.ops.plans import HogPlan
+from torch_align.ops.precision import without_autocast
+
+Images: TypeAlias = Tensor | Sequence[Tensor | Picture]
+# From images and boxes to the points, and the pyramid if there is one for a judge to share.
+PortableLandmarker: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Pyramid | None]]
+
+# Faces in one pass, which bounds the memory.
+_BATCH = 256
+
+
+class Located(NamedTuple):
+    """(B, L, 2) points, a judge's (B, 2) logits, and a multi-view model's (B, V) fitness."""
+
+    points: Tensor
+    logits: Tensor | None = None
+    fitness: Tensor | None = None
+
+
+class Scorer(Protocol):
+    """What a landmarker knows of a `Judge`."""
+
+    def __call__(self, pyramid: Pyramid, shapes: Tensor) -> Tensor: ...
+
+    def pyramid(self, images: Images, boxes: Array) -> Pyramid: ...
+
+    def plan(self) -> HogPlan | None: ...
+
+
+class Landmarker(nn.Module):
+    """Finds the points of one face in each box. Subclass it, with `forward`.
+
+    Args:
+        scheme: What the points mean, or a built-in scheme's name.
+
+    Examples:
+        >>> import torch_align
+        >>> @torch_align.register
+        ... class Corners(torch_align.Landmarker):
+        ...     def __init__(self):
+        ...         super().__init__(torch_align.Scheme("corners", ["top_left", "bottom_right"]))
+        ...
+        ...     def forward(self, images, boxes):
+        ...         return boxes.unflatten(1, (2, 2))
+        >>> aligner = torch_align.Aligner(Corners())
+        >>> aligner.predict(torch.rand(3, 64, 64), [8, 8, 40, 40]).points.tolist()
+        [[[8.0, 8.0], [40.0, 40.0]]]
+    """
+
+    # The yaws that `Faces.view` chooses among.
+    yaws: tuple[int, ...] = VIEWS
+
+    def __init__(self, scheme: Scheme | str) -> None:
+        super().__init__()
+        self.scheme = get_scheme(scheme)
+
+    def forward(self, images: Tensor, boxes: Tensor) -> Tensor:
+        """Find the points.
+
+        Args:
+            images: (B, 3, H, W) RGB in [0, 1]: the whole picture of each face.
+            boxes: (B, 4) x0, y0, x1, y1.
+
+        Returns:
+            (B, L, 2) in the images' pixels.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs a forward method")
+
+    @property
+    def start_shape(self) -> Tensor | None:
+        """The (L, 2) start in box sizes from the box's centre, if `locate` takes other `starts`."""
+        return None
+
+    def check_ready(self) -> None:
+        """Raise a ValueError if the model cannot give points yet."""
+
+    def from_detections(
+        self, picture: Picture, boxes: Array, guide: "Callable[[], Landmarker | None]"
+    ) -> Array:
+        """The (N, 4) boxes to work from, for a detector's. `guide` gives a model that may help."""
+        return boxes
+
+    def locate(
+        self,
+        images: Sequence[Tensor | Picture],
+        boxes: Array,
+        starts: Array | None = None,
+        judge: Scorer | None = None,
+    ) -> Located:
+        """The points, by the quickest way that there is, without gradients.
+
+        Args:
+            images: One for each box.
+            boxes: (B, 4) float32, which have been checked.
+            starts: (B, L, 2) in place of `start_shape`, if there is one.
+            judge: Also gives its logits.
+        """
+        with torch.set_grad_enabled(False):
+            if len(boxes) <= _BATCH:
+                return self._locate(images, boxes, starts, judge)
+            parts = []
+            for rows in (slice(first, first + _BATCH) for first in range(0, len(boxes), _BATCH)):
+                own = None if starts is None else starts[rows]
+                parts.append(self._locate(images[rows], boxes[rows], own, judge))
+        points, *others = zip(*parts, strict=True)
+        return Located(torch.cat(points), *(None if c[0] is None else torch.cat(c) for c in others))
+
+    def _locate(
+        self,
+        images: Sequence[Tensor | Picture],
+        boxes: Array,
+        starts: Array | None,
+        judge: Scorer | None,
+    ) -> Located:
+        points, fitness = self._points_and_fitness(images, boxes)
+        return Located(
+            points, judge(judge.pyramid(images, boxes), points) if judge else None, fitness
+        )
+
+    def _points_and_fitness(
+        self, images: Sequence[Tensor | Picture], boxes: Array
+    ) -> tuple[Tensor, Tensor | None]:
+        """`forward` on each picture's faces, as tensors."""
+        like = like_weights(self)
+        corners, parts = torch.from_numpy(boxes).to(like), [like.new_zeros(0, len(self.scheme), 2)]
+        for _, alike in groupby(range(len(images)), lambda index: id(images[index])):
+            rows = list(alike)
+            batch = as_tensor(images[rows[0]], like).expand(len(rows), 3, -1, -1)
+            with without_autocast(like.device):
+                parts.append(self(batch, corners[rows]))
+            if (shape := tuple(parts[-1].shape)) != (expected := (len(rows), *parts[0].shape[1:])):
+                raise ValueError(f"{type(self).__name__} must give {expected} points, not {shape}")
+        return torch.cat(parts), None
+
+    def portable(self) -> PortableLandmarker:
+        """The model as a function that `torch.export` can trace, for N boxes in N or 1 images."""
+
+        def run(images: Tensor, boxes: Tensor) -> tuple[Tensor, None]:
+            rows = torch.arange(boxes.shape[0], device=boxes.device).clamp_max(images.shape[0] - 1)
+            return self(images[rows], boxes), None
+
+        return run
+
+
+def like_weights(module: nn.Module) -> Tensor:
+    """A tensor on the module's device and of its float type."""
+    tensors = (t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point())
+    return next(tensors, torch.zeros(0)).detach()
+
+
+def as_tensor(image: Tensor | Picture, like: Tensor) -> Tensor:
+    """(C, H, W) in [0, 1], on the device and of the type of `like`."""
+    if isinstance(image, Picture):
+        return torch.tensor(image.rgb()).to(like).div_(255).permute(2, 0, 1)
+    return image.to(like)

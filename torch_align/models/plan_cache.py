@@ -1,0 +1,93 @@
+"""Keeping a cascade's plan for the kernels for just as long as it is true.
+
+A plan shares the weights' memory, and so sees every change in place. All else is compared before
+each use. This file alone reads nn.Module's own tables: PyTorch has no public way to ask for a
+module's hooks, and walking `parameters()` would take as long as finding the points does.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from torch_align.models.part import Part
+from torch_align.models.registry import is_built_in
+from torch_align.models.regressors.memory import Memory
+from torch_align.ops import kernels_apply
+from torch_align.ops.plans import Plan
+
+
+def is_unmodified(module: nn.Module) -> bool:
+    """Whether it is of one of the library's own classes, and has no hook or patched method."""
+    is_ours = is_built_in(type(module)) or type(module) is nn.ModuleList
+    is_hooked = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
+    return is_ours and not is_hooked
+
+
+class _Snapshot:
+    """Everything that a plan was made from, in flat lists that are quick to compare."""
+
+    def __init__(self, cascade: nn.Module) -> None:
+        modules = [
+            module
+            for module in cascade.modules()
+            if (is_built_in(type(module)) or type(module) is nn.ModuleList)
+            and not isinstance(module, Memory)
+        ]
+        modules += [] if is_built_in(type(cascade)) else [cascade]
+        tables: list[Any] = [t.values() for m in modules for t in (m._parameters, m._buffers)]
+        self.tensors = [t for t in tables if t and all(map(torch.is_tensor, t))]
+        parts = [cascade, *(module for module in cascade.modules() if isinstance(module, Part))]
+        self.objects: list[Iterable[object]] = [m._modules.values() for m in modules if m._modules]
+        self.objects += [vars(part).values() for part in parts]
+        # A new hook moves PyTorch's count of handles, so only those present need watching.
+        self.hooks = [t for m in modules for t in (m._forward_hooks, m._forward_pre_hooks) if t]
+        # The pyramid's resolution depends on its values.
+        self.start = cascade.get_buffer("mean_shape").float().numpy(force=True)
+        self.state = self.read()
+
+    def read(self) -> tuple[object, ...]:
+        return (
+            RemovableHandle.next_id,
+            [*map(Tensor.data_ptr, chain(*self.tensors))],
+            [*chain(*self.objects)],
+            [*map(len, self.hooks)],
+            self.start.tobytes(),
+        )
+
+    def is_current(self) -> bool:
+        try:
+            return self.read() == self.state
+        except (RuntimeError, ValueError):  # An attribute is now a tensor or an array.
+            return False
+
+
+class PlanCache:
+    """Holds one cascade's plan. A copy of it starts empty."""
+
+    def __init__(self) -> None:
+        self._entry: tuple[_Snapshot | None, Plan | None] = (None, None)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+    def get(self, cascade: nn.Module, make: Callable[[], Plan | None]) -> Plan | None:
+        """The plan, or None if PyTorch has to do all of the work."""
+        if torch.is_grad_enabled() and any(p.requires_grad for p in cascade.parameters()):
+            return None
+        snapshot, plan = self._entry
+        if snapshot is not None and snapshot.is_current():
+            return plan
+        try:
+            snapshot = _Snapshot(cascade)
+        except RuntimeError:  # torch.func's tensors have no memory.
+            return None
+        with torch.no_grad():
+            shapes = map(cascade.get_buffer, ("reference", "mean_shape"))
+            suits = kernels_apply(*shapes, *cascade.parameters())
+        plan = make() if suits else None
+        self._entry = snapshot, plan
+        return plan
