@@ -7,6 +7,7 @@ from pathlib import Path
 from torch_align.cli.options import (
     BOXES_HELP,
     DATA_HELP,
+    LAYOUT_HELP,
     MODEL_HELP,
     add_model_options,
     load_aligner,
@@ -35,13 +36,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a face over this fails (default: 8, or 10 for inter-pupil)",
     )
     add("--boxes", metavar="SOURCE", help=BOXES_HELP)
+    add("--layout", metavar="NAME", help=LAYOUT_HELP)
     add_model_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     from torch_align.evaluation.evaluate import evaluate
 
-    names = ("split", "subset", "boxes", "normaliser", "failure")
+    names = ("split", "subset", "boxes", "normaliser", "failure", "layout")
     report = evaluate(
         load_aligner(options), options.data, **{n: getattr(options, n) for n in names}
     )

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 MODEL_HELP = f"a model file, dlib's .dat file, or one of: {', '.join(MODEL_NAMES)}"
 DATA_HELP = "a folder of labelled faces, or an XML, JSON, JSON Lines, CSV or COCO label file"
+LAYOUT_HELP = "the labels' format, such as pts, coco or csv (default: the one that the data has)"
 BOXES_HELP = "'points', 'detector' or a CSV file (default: the data's boxes.csv, or points)"
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from torch_align.cli.options import (
     BOXES_HELP,
     DATA_HELP,
+    LAYOUT_HELP,
     MODEL_HELP,
     add_model_options,
     load_aligner,
@@ -46,13 +47,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--forget", action="store_true", help="fit the new faces alone: the paper's rule")
     add("--boxes", metavar="SOURCE", help=BOXES_HELP)
+    add("--layout", metavar="NAME", help=LAYOUT_HELP)
     add_model_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    import numpy as np
-    import torch
+    from torch_align.threads import own_threads
 
+    with own_threads():
+        _update(options)
+    return 0
+
+
+def _update(options: argparse.Namespace) -> None:
+    from torch_align.data.boxes import stacked_boxes, stacked_points
     from torch_align.data.faceset import FaceSet
     from torch_align.evaluation.evaluate import face_errors, labels_scheme
     from torch_align.formats.model_file import check_destination
@@ -71,28 +79,32 @@ def run(options: argparse.Namespace) -> int:
         validation=options.set_aside,
         scheme=labels_scheme(aligner),
         detector=aligner.detector,
-    )
-    data.fit_boxes_to(cascade)
+        layout=options.layout,
+    ).for_update(cascade)
     faces, aside = data.required("train"), data.split("validation")
     report: dict[str, object] = {"learned_from": len(faces), "set_aside": len(aside)}
     if aside:
         scheme = min(data.scheme, aligner.scheme, key=len)
-        labels = data.scheme.convert(np.stack([face.points for face in aside]), scheme)
+        labels = data.scheme.convert(stacked_points(aside), scheme)
         usual = scheme.normaliser_name(None)
-        known = scheme.normaliser(usual, labels, torch.ones(len(labels), 4)) > 0
+        known = scheme.normaliser(usual, labels, stacked_boxes(aside)) > 0
         normaliser = usual if known.all() else BOX_NORMALISER
         before = face_errors(aligner, aside, data.scheme, normaliser).mean().item()
     else:
         print("torch-align: too few faces to set any aside, so none are scored", file=sys.stderr)
 
     paths, points = [face.path for face in faces], [face.points for face in faces]
-    boxes = [face.box for face in faces]
-    aligner.update(paths, points, boxes, scheme=data.scheme, **rule)
-    aligner.save(options.out)
+    aligner.update(paths, points, stacked_boxes(faces), scheme=data.scheme, **rule)
 
     if aside:
         after = face_errors(aligner, aside, data.scheme, normaliser).mean().item()
         errors = {"error_before": round(before, 3), "error_after": round(after, 3)}
         report |= {"normaliser": normaliser, **errors}
+        if not errors["error_after"] <= errors["error_before"]:
+            raise ValueError(
+                f"nothing was saved: the error on the {len(aside)} faces that were set aside rose "
+                f"from {before:.3f} to {after:.3f}. Check the labels, or add faces; "
+                "--set-aside 0 saves the update unscored"
+            )
+    aligner.save(options.out)
     print(json.dumps({**report, "saved": str(options.out)}, indent=2))
-    return 0

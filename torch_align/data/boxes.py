@@ -15,15 +15,19 @@ from torch_align.arrays import Array
 from torch_align.files import find_path
 from torch_align.formats.labels.labels import LabelledFace, picture_name
 from torch_align.formats.labels.tables import LabelError, read_columns
+from torch_align.geometry.boxes import box_size
 from torch_align.geometry.schemes import Scheme
 from torch_align.inference.detectors import Detector
+from torch_align.inference.fitting import Landmarker
 from torch_align.models import Cascade
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE
 from torch_align.solvers.given_faces import labels_for
+from torch_align.solvers.starting_boxes import detection_of, implies_face_boxes, suited_boxes
 
 BOX_FILE = "boxes.csv"
 # A detection that overlaps a labelled face by this much has found it.
 MATCHING_IOU = 0.3
+_MAX_LOG_SIZE = 0.35
 
 _log = logging.getLogger(__name__)
 
@@ -73,6 +77,7 @@ def _names_under(root: Path, path: Path, table: dict[str, list[Array]]) -> dict[
 
 
 def boxes_from_file(faces: Sequence[LabelledFace], root: Path, path: Path) -> list[LabelledFace]:
+    """The faces under `root`, each with its picture's one box in the CSV file at `path`."""
     table = read_box_table(path)
     table = _names_under(root, path, table) or table
     for face in faces:
@@ -82,17 +87,30 @@ def boxes_from_file(faces: Sequence[LabelledFace], root: Path, path: Path) -> li
     return [replace(face, box=table[face.name][0]) for face in faces]
 
 
-def boxes_from_points(
-    faces: Sequence[LabelledFace], scheme: Scheme, cascade: Cascade | None = None
-) -> list[LabelledFace]:
-    if not faces:
-        return []
-    points = stacked_points(faces)
-    if cascade is None:
-        boxes = scheme.boxes(points)
-    else:
-        boxes = cascade.boxes_for(labels_for(cascade, points, scheme))
+def _with_boxes(faces: Sequence[LabelledFace], boxes: Tensor) -> list[LabelledFace]:
     return [replace(face, box=box) for face, box in zip(faces, boxes.numpy(), strict=True)]
+
+
+def boxes_from_points(faces: Sequence[LabelledFace], scheme: Scheme) -> list[LabelledFace]:
+    """The faces with the boxes that their points imply."""
+    return _with_boxes(faces, scheme.boxes(stacked_points(faces))) if faces else []
+
+
+def boxes_suited_to(
+    model: Landmarker | None, faces: list[LabelledFace], scheme: Scheme, replace_all: bool = False
+) -> list[LabelledFace]:
+    """The faces, with boxes of the model's own kind wherever theirs are plainly of another."""
+    if model is None or not faces:
+        return faces
+    points, boxes = stacked_points(faces), stacked_boxes(faces)
+    if isinstance(model, Cascade):
+        labels = labels_for(model, points, scheme)
+        suited = model.boxes_for(labels) if replace_all else suited_boxes(model, labels, boxes)
+        return _with_boxes(faces, suited.where(suited.isfinite(), boxes))
+    # Other models have no start to measure a box by, and all take the detector's kind.
+    implied = scheme.boxes(points)
+    is_unlike = (box_size(boxes) / box_size(implied)).log().nanmedian().abs() > _MAX_LOG_SIZE
+    return _with_boxes(faces, implied) if implies_face_boxes(scheme) and is_unlike else faces
 
 
 def best_match(detections: Tensor, box: Array) -> int | None:
@@ -101,15 +119,22 @@ def best_match(detections: Tensor, box: Array) -> int | None:
     return next(iter((overlap >= MATCHING_IOU).nonzero().flatten().tolist()), None)
 
 
+def match_face(detections: Tensor, face: LabelledFace, scheme: Scheme) -> int | None:
+    """As `best_match`, for labels in any scheme, whose points may span little of the face."""
+    points = torch.from_numpy(face.points)
+    if implies_face_boxes(scheme):
+        return best_match(detections, scheme.boxes(points).numpy())
+    return detection_of(points, detections.cpu())
+
+
 def boxes_from_detector(
     faces: Sequence[LabelledFace], scheme: Scheme, detector: Detector
 ) -> list[LabelledFace]:
     """The best detection that covers each face. A face that is missed gets its points' box."""
     boxed, missed = [], 0
     for face in boxes_from_points(faces, scheme):
-        assert face.box is not None
-        detections = detector.find_faces(face.load()[0], DEFAULT_MIN_FACE).boxes
-        index = best_match(detections, face.box)
+        detections = detector.find_faces(face.picture(), DEFAULT_MIN_FACE).boxes
+        index = match_face(detections, face, scheme)
         missed += index is None
         boxed.append(face if index is None else replace(face, box=detections[index].numpy()))
     if missed:

@@ -1,16 +1,18 @@
 """Labelled faces, from a folder or from memory, split and given boxes."""
 
+import copy
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
-from torch_align.arrays import Array
 from torch_align.data.boxes import (
     boxes_from_detector,
     boxes_from_file,
     boxes_from_points,
+    boxes_suited_to,
     find_box_file,
     stacked_points,
 )
@@ -29,10 +31,7 @@ from torch_align.solvers.given_faces import GivenFaces
 class FaceSet:
     """The faces under `root`, read on first use, with left and right as the picture has them.
 
-    Args:
-        root, boxes, train, test, exclude, validation, scheme, detector, layout: As for
-            `LandmarkDataModule`.
-        only: Keep just these folders or files.
+    `only` keeps just some folders or files. `LandmarkDataModule` describes the other arguments.
     """
 
     def __init__(
@@ -134,9 +133,12 @@ class FaceSet:
             return "labels"
         return self._boxes or find_box_file(self.root) or "points"
 
-    def fit_boxes_to(self, cascade: Cascade) -> None:
-        """Take boxes from points as a trained model would: the extent of a few is no face's."""
-        self._cascade, self._splits = cascade, {} if self.boxes == "points" else self._splits
+    def for_update(self, cascade: Cascade) -> Self:
+        """A copy whose boxes a trained cascade can start from, unlike a few points' extent."""
+        _ = self._contents  # Read once, for both.
+        suited = copy.copy(self)
+        suited._cascade, suited._splits = cascade, {}
+        return suited
 
     def split(self, split: Split) -> list[LabelledFace]:
         """The faces of one part, with their boxes."""
@@ -153,9 +155,10 @@ class FaceSet:
 
     def _with_boxes(self, faces: list[LabelledFace]) -> list[LabelledFace]:
         if self.boxes == "labels" and all(face.box is not None for face in faces):
-            return faces
+            return boxes_suited_to(self._cascade, faces, self.scheme)
         if self.boxes == "points":
-            return boxes_from_points(faces, self.scheme, self._cascade)
+            faces = boxes_from_points(faces, self.scheme)
+            return boxes_suited_to(self._cascade, faces, self.scheme, replace_all=True)
         if self.boxes == "detector":
             return boxes_from_detector(faces, self.scheme, as_detector(self.detector))
         path = find_path(self.root, self.boxes) or Path(self.boxes)
@@ -170,9 +173,8 @@ class _FaceInMemory(LabelledFace):
     given: GivenFaces
     index: int
 
-    def load(self) -> tuple[Picture, Array]:
-        assert self.box is not None
-        return self.given.picture(self.index, self.box), self.box
+    def picture(self) -> Picture:
+        return self.given.picture(self.index)
 
 
 class FacesInMemory(FaceSet):
@@ -205,4 +207,7 @@ class FacesInMemory(FaceSet):
         return self._scheme or recognise_scheme(points), faces
 
     def _checked(self, faces: list[LabelledFace], split: Split) -> list[LabelledFace]:
-        return faces  # Each is checked as it is loaded.
+        for face in faces:
+            picture = face.picture()
+            face.check_on_picture(picture.width, picture.height)
+        return faces

@@ -1,13 +1,13 @@
 """The LightningDataModule for landmark data."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
-from lightning import LightningDataModule
+from lightning import LightningDataModule, LightningModule
 from torch.utils.data import DataLoader, DistributedSampler
 
 from torch_align.data.boxes import stacked_boxes, stacked_points
@@ -40,9 +40,12 @@ class OtherFaces:
     Attributes:
         root: Its folder.
         share: Its share of an epoch's faces.
-        boxes, exclude, scheme, layout: As for `LandmarkDataModule`.
+        boxes: As for `LandmarkDataModule`.
+        exclude: Likewise.
+        scheme: Likewise.
         follow: Learn its labels as they are, with no offset for its conventions: for faces of a
             kind that the main set lacks.
+        layout: As for `LandmarkDataModule`.
     """
 
     root: str
@@ -126,7 +129,9 @@ def _repeat_rare(faces: list[LabelledFace], limit: int) -> list[LabelledFace]:
 class LandmarkDataModule(LightningDataModule):
     """Labelled faces, streamed from disk in any known layout, or held in memory by `from_faces`.
 
-    Its loaders give `Batch`es.
+    Its loaders give `Batch`es. While a LightningModule runs, three attributes of that one are
+    heeded, if it has them: `mean_grey`, for the grey that trees read; `trained_cascade`, which the
+    boxes must suit; and `adjust_boxes(faces, scheme, split)`, which returns faces with other boxes.
 
     Args:
         root: The data set's folder, or its label file.
@@ -150,11 +155,6 @@ class LandmarkDataModule(LightningDataModule):
         cache_gb: Decoded training faces that each loader keeps in memory.
         layout: The labels' format, such as "coco", where `root` has several or is not recognised.
     """
-
-    # A trainer sets these for the length of its run: the grey that trees read, as dlib's do, and
-    # a change to the boxes of one set's faces.
-    mean_grey = False
-    adjust_boxes: Callable[[list[LabelledFace], Scheme, Split], list[LabelledFace]] | None = None
 
     def __init__(
         self,
@@ -239,9 +239,18 @@ class LandmarkDataModule(LightningDataModule):
         """What the batches' points mean."""
         return self.view.scheme if self.view else self.faces.scheme
 
+    @property
+    def _module(self) -> LightningModule | None:
+        """The one that is running. A Trainer stays attached after its run."""
+        trainer = self.trainer
+        return trainer.lightning_module if trainer and not trainer.state.stopped else None
+
     def _part(self, faces: FaceSet, split: Split) -> list[LabelledFace]:
+        if cascade := getattr(self._module, "trained_cascade", None):
+            faces = faces.for_update(cascade)
         part = self.view.select(faces, split) if self.view else faces.required(split)
-        part = self.adjust_boxes(part, faces.scheme, split) if self.adjust_boxes else part
+        if adjust_boxes := getattr(self._module, "adjust_boxes", None):
+            part = adjust_boxes(part, faces.scheme, split)
         for face in part if split == "train" else ():
             assert face.box is not None
             try:
@@ -254,7 +263,12 @@ class LandmarkDataModule(LightningDataModule):
         """The scheme with the mirror pairs that these faces show. Only augmentation sees it."""
         if self.view or self.scheme.can_mirror:
             return self.scheme
-        return with_pairs(self.scheme, in_box_units(stacked_points(faces), stacked_boxes(faces)))
+        shapes = in_box_units(stacked_points(faces), stacked_boxes(faces))
+        cascade = getattr(self._module, "trained_cascade", None)
+        is_its_own = cascade is not None and cascade.scheme == self.scheme
+        return with_pairs(
+            self.scheme, shapes, cascade.mean_shape if cascade and is_its_own else None
+        )
 
     def train_dataloader(self) -> DataLoader[list[Item]]:
         """An epoch of augmented faces from every data set, shuffled."""
@@ -287,7 +301,8 @@ class LandmarkDataModule(LightningDataModule):
             parts.append((range(len(faces), len(faces) + len(found)), max(1, round(size * share))))
             apart = source and not self.others[source - 1].follow
             faces += [replace(face, source=source) for face in found] if apart else found
-        settings = self.augmentation, self.copies, self.cache_gb * 1e9, self.mean_grey, self.view
+        mean_grey = getattr(self._module, "mean_grey", False)
+        settings = self.augmentation, self.copies, self.cache_gb * 1e9, mean_grey, self.view
         dataset = LandmarkDataset(faces, self._paired_scheme(own), *settings)
         dataset.share_batches(self.trainer)
         return DataLoader(
@@ -313,9 +328,10 @@ class LandmarkDataModule(LightningDataModule):
         self, split: Split, augmentation: Augmentation | None = None, copies: int = 1
     ) -> DataLoader[list[Item]]:
         faces = self._part(self.faces, split)
+        mean_grey = getattr(self._module, "mean_grey", False)
         scheme = self._paired_scheme(faces) if augmentation else self.scheme
         dataset = LandmarkDataset(
-            faces, scheme, augmentation, copies, mean_grey=self.mean_grey, view=self.view
+            faces, scheme, augmentation, copies, mean_grey=mean_grey, view=self.view
         )
         # Every process scores every face: shares would be padded with repeats.
         sampler = DistributedSampler[int](dataset, num_replicas=1, rank=0, shuffle=False)

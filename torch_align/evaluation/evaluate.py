@@ -10,16 +10,18 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from torch_align.data.boxes import best_match
+from torch_align.data.boxes import boxes_suited_to, match_face, stacked_boxes, stacked_points
 from torch_align.data.faceset import FaceSet
 from torch_align.evaluation.metrics import summarise
 from torch_align.formats.labels.labels import LabelledFace, Split
 from torch_align.formats.labels.tables import LabelError
 from torch_align.geometry.errors import failure_threshold, normalised_errors
 from torch_align.geometry.schemes import BUILT_IN, Scheme
+from torch_align.geometry.sides import orient
 from torch_align.inference.aligner import Aligner
+from torch_align.threads import own_threads
 
-_MOST_FOLDERS = 12
+_MAX_FOLDERS = 12
 
 
 def evaluate(
@@ -31,32 +33,37 @@ def evaluate(
     boxes: str | None = None,
     normaliser: str | None = None,
     failure: float | None = None,
+    layout: str | None = None,
 ) -> dict[str, Any]:
-    """The fields of `ErrorSummary`, overall and by folder, with the settings that gave them.
+    """Score a model on labelled faces.
 
     Args:
         aligner: The model. Of 68 points and 5, on either side, the 5 are scored.
-        data: A folder in a layout that `LandmarkDataModule` reads.
+        data: A folder or label file in a layout that `LandmarkDataModule` reads.
         split: By default "test", or "all" if the data has no test part.
         subset: Only the faces in these folders of `data`.
         boxes: As for `LandmarkDataModule`. With "detector", a face is scored from the best
-            detection that covers it, and fails if there is none.
+            detection that covers it, and fails if there is none. A label file's boxes are replaced
+            by the model's own kind if they are plainly of another.
         normaliser: One of the labels' scheme's, or "box". By default the scheme's first.
         failure: The error above which a face fails: by default 8, or 10 for "inter-pupil".
+        layout: As for `LandmarkDataModule`.
+
+    Returns:
+        The fields of `ErrorSummary`, overall and under "folders", with the settings that gave them.
     """
     if failure is not None and not failure > 0:
         raise ValueError(f"failure must be a positive error, not {failure}")
     detecting = boxes == "detector"
-    labelled = FaceSet(
-        data, "points" if detecting else boxes, scheme=labels_scheme(aligner), only=subset
-    )
+    source, scheme = "points" if detecting else boxes, labels_scheme(aligner)
+    labelled = FaceSet(data, source, scheme=scheme, only=subset, layout=layout)
     split = split or ("test" if labelled.split("test") else "all")
-    parts: tuple[Split, ...] = ("train", "validation", "test")
-    faces = (
-        [f for p in parts for f in labelled.split(p)]
-        if split == "all"
-        else labelled.required(split)
-    )
+    parts: list[Split] = ["train", "validation", "test"] if split == "all" else [split]
+    given = [f for p in parts for f in labelled.split(p)] or labelled.required(parts[0])
+    faces = given
+    if labelled.boxes in ("labels", "points"):
+        faces = boxes_suited_to(aligner.landmarker, given, labelled.scheme)
+    replaced = int((stacked_boxes(faces) != stacked_boxes(given)).any(1).sum())
 
     scheme = min(labelled.scheme, aligner.scheme, key=len)
     normaliser = scheme.normaliser_name(normaliser)
@@ -65,8 +72,10 @@ def evaluate(
 
     settings = {"split": split, "boxes": boxes or labelled.boxes, "normaliser": normaliser}
     report = {**settings, "failure": failure, **summarise(errors, failure)._asdict()}
+    if replaced and not detecting:
+        report["boxes_replaced"] = replaced
     folders = np.array([str(PurePosixPath(face.name).parent) for face in faces])
-    if 1 < len(names := sorted(set(folders.tolist()))) <= _MOST_FOLDERS:
+    if 1 < len(names := sorted(set(folders.tolist()))) <= _MAX_FOLDERS:
         report["folders"] = {n: summarise(errors[folders == n], failure)._asdict() for n in names}
     return report
 
@@ -85,9 +94,10 @@ def face_errors(
 ) -> Tensor:
     """(N,) errors against labels in the scheme `source`; infinite for a face that is missed."""
     scheme = min(source, aligner.scheme, key=len)
-    labels = torch.from_numpy(np.stack([face.points for face in faces]))
-    labels = source.convert(labels, scheme)
-    face_boxes = torch.from_numpy(np.array([face.box for face in faces]))
+    labels, face_boxes = source.convert(stacked_points(faces), scheme), stacked_boxes(faces)
+    # A model of the release may have learned left and right the other way round.
+    if (mean := getattr(aligner.landmarker, "mean_shape", None)) is not None:
+        labels = orient(labels, scheme, aligner.scheme.convert(mean, scheme))
     lengths = scheme.normaliser(normaliser, labels, face_boxes)
     if not (lengths > 0).all():
         path = faces[int((lengths > 0).int().argmin())].path
@@ -95,20 +105,17 @@ def face_errors(
             f"{path}: its labels give no {normaliser} distance; use the normaliser 'box'"
         )
 
-    errors = torch.full((len(faces),), torch.inf)
-    for index, face in enumerate(tqdm(faces, unit="face", leave=False, disable=None)):
-        if (points := _predict(aligner, face, detecting)) is not None:
-            points = aligner.scheme.convert(points.cpu(), scheme)
-            errors[index] = normalised_errors(
-                points, labels[index], face_boxes[index], scheme, normaliser
-            )
-    return errors
+    points = torch.full_like(labels, torch.inf)
+    with own_threads():
+        for index, face in enumerate(tqdm(faces, unit="face", leave=False, disable=None)):
+            if (found := _predict(aligner, face, source, detecting)) is not None:
+                points[index] = aligner.scheme.convert(found.cpu(), scheme)
+    return normalised_errors(points, labels, face_boxes, scheme, normaliser)
 
 
-def _predict(aligner: Aligner, face: LabelledFace, detecting: bool) -> Tensor | None:
-    picture, box = face.load()
-    if not detecting:
-        return aligner.predict(picture, box).points[0]
-    found = aligner.predict(picture)
-    index = best_match(found.boxes, box)
+def _predict(aligner: Aligner, face: LabelledFace, scheme: Scheme, detect: bool) -> Tensor | None:
+    if not detect:
+        return aligner.predict(*face.load()).points[0]
+    found = aligner.predict(face.picture())
+    index = match_face(found.boxes, face, scheme)
     return None if index is None else found.points[index]

@@ -1,18 +1,23 @@
 """Figures for a set of faces."""
 
+import math
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
+from torchmetrics.functional.classification import binary_auroc
 
-from torch_align.geometry.errors import DEFAULT_FAILURE
+from torch_align.geometry.errors import DEFAULT_FAILURE, normalised_errors
+from torch_align.geometry.schemes import Scheme, get_scheme
 
 
 class ErrorSummary(NamedTuple):
     """Figures for a set of faces.
 
     Attributes:
-        nme, std: The mean error of the faces found, and its standard deviation.
+        faces: How many there are.
+        missed: How many of them were not found.
+        nme: The mean error of those that were.
+        std: Its standard deviation.
         auc: The area under the cumulative error curve up to the failure threshold, from 0 to 1.
         failure_rate: The percentage of faces missed or over the threshold.
     """
@@ -25,8 +30,43 @@ class ErrorSummary(NamedTuple):
     failure_rate: float
 
 
+def landmark_errors(
+    points: Tensor,
+    labels: Tensor,
+    scheme: Scheme | str = "ibug68",
+    normaliser: str | None = None,
+    boxes: Tensor | None = None,
+) -> Tensor:
+    """Each face's mean distance from its labels, in percent of a length.
+
+    Args:
+        points: (..., N, L, 2)
+        labels: (N, L, 2), NaN where a point has no label.
+        scheme: What the points mean.
+        normaliser: One of the scheme's, or "box". By default the scheme's first.
+        boxes: (N, 4) for the normaliser "box". By default, those that the labels imply.
+
+    Returns:
+        (..., N), NaN for a face whose labels lack the normaliser's points.
+
+    >>> labels = torch.tensor([[[0.0, 0], [50, 0], [25, 25], [5, 50], [45, 50]]])
+    >>> landmark_errors(labels + torch.tensor([3, 4]), labels, "five")
+    tensor([10.])
+    """
+    scheme = get_scheme(scheme)
+    if not points.shape[-2:] == labels.shape[-2:] == (len(scheme), 2):
+        shapes = f"points {tuple(points.shape)} and labels {tuple(labels.shape)}"
+        raise ValueError(f"{shapes} must end in ({len(scheme)}, 2), or pass their own scheme")
+    boxes = scheme.boxes(labels) if boxes is None else boxes
+    return normalised_errors(points, labels, boxes, scheme, normaliser)
+
+
 def summarise(errors: Tensor, failure: float = DEFAULT_FAILURE) -> ErrorSummary:
-    """Sum up (N,) errors. An infinite one is a face that was missed.
+    """Sum up the errors of a set of faces.
+
+    Args:
+        errors: (N,) as `landmark_errors` gives them. An infinite one is a face that was missed.
+        failure: The error above which a face fails.
 
     >>> summarise(torch.tensor([2.0, 6.0, 10.0, torch.inf]))
     ErrorSummary(faces=4, missed=1, nme=6.0, std=4.0, auc=0.25, failure_rate=50.0)
@@ -44,11 +84,20 @@ def summarise(errors: Tensor, failure: float = DEFAULT_FAILURE) -> ErrorSummary:
 
 
 def area_under_roc(scores: Tensor, truths: Tensor) -> float:
-    """The chance that one of (N,) true cases scores over a false one. A tie counts a half.
+    """The chance that a true case scores over a false one. A tie counts a half.
+
+    Args:
+        scores: (N,) on any scale.
+        truths: (N,) booleans.
+
+    Returns:
+        From 0 to 1, or NaN unless there are cases of both kinds.
 
     >>> area_under_roc(torch.tensor([1.0, 2, 3, 4]), torch.tensor([False, True, False, True]))
     0.75
     """
-    true, false = scores[truths], scores[~truths].sort().values
-    ranks = sum(torch.searchsorted(false, true, right=right).sum() for right in (False, True))
-    return float(ranks / torch.tensor(2 * len(true) * len(false)))
+    if truths.all() or not truths.any():
+        return math.nan
+    # As ranks, or the sigmoid that torchmetrics applies would tie the large scores.
+    ranks = scores.unique(return_inverse=True)[1]
+    return binary_auroc(ranks / len(ranks), truths.long()).item()

@@ -24,7 +24,10 @@ class GivenFaces:
     """Faces as `Aligner.update` takes them. Files are read only when they are asked for.
 
     Args:
-        images, points, boxes, channels: As for `Aligner.update`.
+        images: One for each face.
+        points: (N, L, 2), with NaN for a point without a label.
+        boxes: (N, 4), if there are any.
+        channels: "bgr" for OpenCV's arrays.
         counts: The counts of points that a face may have. By default, any one count.
 
     Attributes:
@@ -50,6 +53,9 @@ class GivenFaces:
             if given is not None and len(given) != len(self.images):
                 got = f"got {len(self.images)} images but {len(given)} {what}"
                 raise ValueError(f"{got}: pass one a face")
+        for index, box in enumerate(() if self.boxes is None else self.boxes):
+            if not (np.isfinite(box).all() and (box[:2] <= box[2:]).all()):
+                check_box(box.tolist(), 0, 0, f"face {index}: its box")
         self.points = _stacked(rows, counts or np.shape(rows[0])[:1])
         self.names = [
             os.fspath(image) if isinstance(image, str | os.PathLike) else f"face {index}"
@@ -59,13 +65,15 @@ class GivenFaces:
             if isinstance(image, Image.Image):
                 image.load()  # Threads must not race to decode a photo of several faces.
 
-    def picture(self, index: int, box: Array) -> Picture:
-        """One face's picture, once its (4,) box is known to be on it and to hold its points."""
+    def picture(self, index: int, box: Array | None = None) -> Picture:
+        """One face's picture, once any (4,) box is known to be on it and to hold its points."""
         try:
             picture = Picture.of(self.images[index], self.channels)
         except Exception as error:
             error.add_note(f"This is the image of face {index}.")
             raise
+        if box is None:
+            return picture
         try:
             check_box(box.tolist(), picture.width, picture.height, "its box")
             check_labels_fit(self.points[index].numpy(), box)

@@ -19,6 +19,7 @@ from torch_align.solvers.batch import Batch
 from torch_align.solvers.distributed import alone
 from torch_align.solvers.given_faces import GivenFaces, PointsLike, check_labelled, labels_for
 from torch_align.solvers.update import Updater, UpdateRule, updatable_cascade
+from torch_align.solvers.starting_boxes import suited_boxes
 from torch_align.threads import map_threads
 
 # Milder than in training: the new faces' own look is what there is to learn.
@@ -50,7 +51,10 @@ def learn_faces(
     source = next(each for each in schemes if len(each) == given.points.shape[1])
     labels = labels_for(cascade, given.points, source)
     check_labelled(labels)
-    corners = cascade.boxes_for(labels).numpy() if given.boxes is None else given.boxes
+    if given.boxes is None:
+        corners = cascade.boxes_for(labels).numpy()
+    else:
+        corners = suited_boxes(cascade, labels, torch.from_numpy(given.boxes)).numpy()
     copies = min(max(int(_COPIES_OF_ONE / len(images) ** 0.5), _MIN_COPIES), _MAX_COPIES)
     copies = copies if augmentation else 1
     own = with_pairs(cascade.scheme, labels[:, : len(cascade.scheme)], cascade.mean_shape)

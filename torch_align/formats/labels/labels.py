@@ -77,10 +77,14 @@ class LabelledFace:
                 f"the point ({x:g}, {y:g}) does not fit {picture}; {hint}", known[worst]
             )
 
+    def picture(self) -> Picture:
+        """The face's picture, decoded."""
+        return Picture(self.path)
+
     def load(self) -> tuple[Picture, Array]:
         """The picture, and the box once it is known to be on it."""
         assert self.box is not None
-        picture = Picture(self.path)
+        picture = self.picture()
         check_box(self.box.tolist(), picture.width, picture.height, f"{self.path}: the face's box")
         return picture, self.box
 
