@@ -32,6 +32,7 @@ from torch_align import (
 )
 from torch_align.cli import main
 from torch_align.formats.labels.pts import read_pts
+from torch_align.geometry.boxes import extent
 from torch_align.solvers import DeltaR
 
 
@@ -214,3 +215,72 @@ def test_the_config_updates_and_logs_to_tensorboard(path, negatives, tmp_path, m
     assert error(updated, *new) < 0.5 * error(torch_align.load(path), *new)
     events = EventAccumulator(str(next(tmp_path.rglob("version_0")))).Reload()
     assert len(events.Scalars("validation/nme")) >= len(updated.landmarker.stages)
+
+
+def test_reversed_sides_and_the_points_extent_teach_what_clean_labels_do(path):
+    clean, cvat = torch_align.load(path), torch_align.load(path)
+    images, points = faces(3, seed=1)
+    clean.update(images, points, augmentation=None)
+    points[1:] = points[1:, FIVE.mirror]
+    cvat.update(images, points, extent(torch.tensor(points)), augmentation=None)
+    new = faces(5, seed=2)
+    assert error(cvat, *new) == pytest.approx(error(clean, *new), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("negative", "order", "message"),
+    [
+        (False, [*range(1, 16), 0], "no better than each other's"),
+        (True, [*range(1, 16), 0], "no better than each other's"),
+        (False, [5, 1, 2, 3, 4, 0, *range(6, 16)], "face 0, face 5: .* another picture"),
+        (True, [5, 1, 2, 3, 4, 0, *range(6, 16)], "face 0, face 5: .* another picture"),
+        (False, [5], "face 0: .* another picture"),
+    ],
+)
+def test_labels_of_other_pictures_are_refused(path, negative, order, message):
+    aligner, (images, points) = torch_align.load(path), faces(16, 1, negative)
+    images, points = images[: len(order)], points[order]
+    with pytest.raises(ValueError, match=message):
+        aligner.update(images, points)
+    with pytest.raises(ValueError, match=message):
+        data = LandmarkDataModule.from_faces(images, points, validation=0)
+        quiet_trainer().fit(IncrementalFit(aligner.landmarker), data)
+    torch.testing.assert_close(aligner.state_dict(), torch_align.load(path).state_dict())
+
+
+def test_a_group_photo_is_no_shuffled_list_and_the_check_can_be_turned_off(path):
+    aligner, (images, points) = torch_align.load(path), faces(12, 1, negative=False)
+    photo, places = np.hstack(images), np.arange(12)[:, None, None] * (96, 0)
+    aligner.update([photo.copy() for _ in images], points + places, augmentation=None)
+    aligner.update(images, points[::-1], augmentation=None, check_labels=False)
+    assert len(aligner.card.updates) == 2
+
+
+def test_the_command_saves_no_update_that_scores_worse(
+    path, negatives, tmp_path, capsys, monkeypatch
+):
+    def spoil(aligner, *_, **__):
+        aligner.landmarker.mean_shape += 0.4
+
+    monkeypatch.setattr(Aligner, "update", spoil)
+    out = tmp_path / "mine.safetensors"
+    assert (main(["update", str(path), str(negatives), "--out", str(out)]), out.exists()) == (
+        1,
+        False,
+    )
+    printed = capsys.readouterr()
+    assert (printed.out, "rose from" in printed.err) == ("", True)
+
+
+def test_a_readers_own_exception_comes_through(path):
+    error = UnicodeDecodeError("ascii", b"\xff", 0, 1, "a name")
+
+    class Unreadable(np.ndarray):
+        @property
+        def ndim(self):
+            raise error
+
+    (image,), points = faces(1, seed=1)
+    with pytest.raises(UnicodeDecodeError) as caught:
+        torch_align.load(path).update([image.view(Unreadable)], points)
+    assert caught.value is error

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torchmetrics.functional.classification import binary_auroc
 
@@ -100,4 +101,4 @@ def area_under_roc(scores: Tensor, truths: Tensor) -> float:
         return math.nan
     # As ranks, or the sigmoid that torchmetrics applies would tie the large scores.
     ranks = scores.unique(return_inverse=True)[1]
-    return binary_auroc(ranks / len(ranks), truths.long()).item()
+    return binary_auroc(ranks / len(ranks), truths.to(torch.long)).item()

@@ -34,7 +34,7 @@ _SAME_FACE = 0.7
 # A list is refused if its labels beat their rivals less often than this, over enough faces.
 _MIN_WINS, _MIN_FACES = 0.72, 10
 # A face is refused if a shape this far off has this much more likeness, and this much in all.
-_FAR, _PLAIN_GAIN, _PLAIN_FACE = 0.055, 0.28, 0.4
+_FAR, _PLAIN_GAIN, _PLAIN_FACE = 0.055, 0.35, 0.4
 # Under this likeness, labels are on no face, and a picture's only face is that shape too.
 _NO_FACE = 0.1
 # Less gain will do where faces would all gain by taking each other's labels, if that brings
