@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 from torch_align.cli.options import (
     BOXES_HELP,
@@ -46,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the most that the training faces count as (default: %(default)g)",
     )
     add("--forget", action="store_true", help="fit the new faces alone: the paper's rule")
+    add("--trust-labels", action="store_true", help="skip the check that labels fit their pictures")
     add("--boxes", metavar="SOURCE", help=BOXES_HELP)
     add("--layout", metavar="NAME", help=LAYOUT_HELP)
     add_model_options(parser)
@@ -70,9 +70,8 @@ def _update(options: argparse.Namespace) -> None:
     check_destination(options.out, "--out")
     aligner = load_aligner(options)
     rule = {"lr": options.lr, "passes": options.passes, "inertia": options.inertia}
-    rule["remember"] = not options.forget
-    cascade: Any = aligner.landmarker
-    cascade = updatable_cascade(cascade, UpdateRule(**rule))  # Before any face is read.
+    rule |= {"remember": not options.forget, "check_labels": not options.trust_labels}
+    cascade = updatable_cascade(aligner.landmarker, UpdateRule(**rule))  # Before any face is read.
     data = FaceSet(
         options.data,
         options.boxes,

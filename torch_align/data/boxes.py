@@ -18,8 +18,7 @@ from torch_align.formats.labels.tables import LabelError, read_columns
 from torch_align.geometry.boxes import box_size
 from torch_align.geometry.schemes import Scheme
 from torch_align.inference.detectors import Detector
-from torch_align.models import Landmarker
-from torch_align.models import Cascade
+from torch_align.models import Cascade, Landmarker
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE
 from torch_align.solvers.given_faces import labels_for
 from torch_align.solvers.starting_boxes import detection_of, implies_face_boxes, suited_boxes

@@ -336,7 +336,8 @@ class Aligner(nn.Module):
         source, settings = None if scheme is None else get_scheme(scheme), UpdateRule(**rule)
         with own_threads():
             model = self.landmarker, self.judge
-            learn_faces(*model, faces, points, boxes, channels, source, settings, augmentation)
+            given = faces, points, boxes, channels, source
+            learn_faces(*model, *given, settings, augmentation, lambda p: self.predict(p).points)
         self.card = self.card.updated({"faces": len(faces), **asdict(settings)})
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -6,7 +6,6 @@ to two templates: the mean of the training faces, and the mean of the other new 
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -44,7 +43,7 @@ _SWAP_GAIN, _LIKELY_FACE, _USUAL_SHARE = 0.13, 0.3, 0.7
 
 def check_labels_match(
     cascade: Cascade,
-    pictures: Callable[[int], Picture],
+    pictures: Sequence[Callable[[], Picture]],
     labels: Tensor,
     names: Sequence[str],
     find_faces: FindFaces | None = None,
@@ -53,18 +52,18 @@ def check_labels_match(
 
     Args:
         cascade: A trained one. Without a HOG stage, nothing is checked.
-        pictures: Gives each face's picture, from its index.
+        pictures: For each face, a function that gives its picture.
         labels: (N, L, 2), NaN where there is no label. They may go on to the scheme's groups.
         names: What to call each face.
         find_faces: Gives the (N, L, 2) points of a picture's faces, which labels may have missed.
     """
     if not _hog_stages(cascade):
         return
-    advice = "check the order of the labels and the pictures, or turn check_labels off"
+    advice = "check the order of the labels and the pictures, or pass check_labels=False (--trust-labels)"
     for group in torch.arange(len(labels)).tensor_split(len(labels) // _GROUP + 1):
         faces = group.tolist()
-        with torch.no_grad():
-            own = [partial(pictures, face) for face in faces]
+        with torch.no_grad(), torch.autocast(cascade.reference.device.type, enabled=False):
+            own = [pictures[face] for face in faces]
             readings = _Readings(cascade, own, labels[group].cpu().float())
             if readings.is_shuffled():
                 where = f"from {names[faces[0]]} to {names[faces[-1]]}"

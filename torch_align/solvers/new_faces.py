@@ -3,6 +3,7 @@
 import copy
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,8 +19,9 @@ from torch_align.models import Cascade, Judge, Landmarker
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.distributed import alone
 from torch_align.solvers.given_faces import GivenFaces, PointsLike, check_labelled, labels_for
-from torch_align.solvers.update import Updater, UpdateRule, updatable_cascade
+from torch_align.solvers.label_check import FindFaces, check_labels_match
 from torch_align.solvers.starting_boxes import suited_boxes
+from torch_align.solvers.update import Updater, UpdateRule, updatable_cascade
 from torch_align.threads import map_threads
 
 # Milder than in training: the new faces' own look is what there is to learn.
@@ -43,6 +45,7 @@ def learn_faces(
     scheme: Scheme | None,
     rule: UpdateRule,
     augmentation: Augmentation | None,
+    find_faces: FindFaces | None = None,
 ) -> None:
     """`Aligner.update`. The cascade changes only once everything has gone well."""
     cascade = updatable_cascade(landmarker, rule)  # Before any picture is read.
@@ -55,9 +58,15 @@ def learn_faces(
         corners = cascade.boxes_for(labels).numpy()
     else:
         corners = suited_boxes(cascade, labels, torch.from_numpy(given.boxes)).numpy()
+    if rule.check_labels:
+        pictures = [partial(given.picture, *face) for face in enumerate(corners)]
+        check_labels_match(cascade, pictures, labels, given.names, find_faces)
     copies = min(max(int(_COPIES_OF_ONE / len(images) ** 0.5), _MIN_COPIES), _MAX_COPIES)
     copies = copies if augmentation else 1
-    own = with_pairs(cascade.scheme, labels[:, : len(cascade.scheme)], cascade.mean_shape)
+    own = cascade.scheme
+    if source.names == own.names and source.pairs is not None:
+        own = replace(own, pairs=source.pairs)
+    own = with_pairs(own, labels[:, : len(own)], cascade.mean_shape)
     own = own if labels.shape[1] == len(own) else own.with_groups
 
     def examples(turn: int, index: int) -> list[tuple[Example, int]]:

@@ -42,6 +42,7 @@ class UpdateRule:
         ridge: The penalty on ΔR, in faces.
         starts: Jittered starting shapes for each picture.
         jitter: How those are moved.
+        check_labels: Refuse labels that plainly belong to other pictures.
     """
 
     lr: float = 1.0
@@ -51,6 +52,7 @@ class UpdateRule:
     ridge: float = 0.3
     starts: int = 2
     jitter: Jitter = Jitter(shift=0.06, scale=0.1, roll=8.0)  # noqa: RUF009 (it is frozen)
+    check_labels: bool = True
 
     def __post_init__(self) -> None:
         # NumPy's numbers would not go into the model's card.

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_align.data import LandmarkDataModule
 from torch_align.geometry.jitter import Jitter
 from torch_align.geometry.similarity import fit_similarity
 from torch_align.models import TreeCascade
@@ -38,6 +37,8 @@ class ForestFit(CascadeFit):
         ferns: Grow ferns, in which all nodes of a level make the same test.
     """
 
+    mean_grey = True
+
     def __init__(
         self,
         cascade: TreeCascade,
@@ -66,8 +67,6 @@ class ForestFit(CascadeFit):
     def setup(self, stage: str) -> None:
         if self.trainer.world_size > 1:
             raise ValueError("trees train in one process, on all of its threads: set devices to 1")
-        if isinstance(data := self.trainer.datamodule, LandmarkDataModule):  # type: ignore[attr-defined]
-            data.mean_grey = True
 
     def configure_optimizers(self) -> ForestSolver:
         return ForestSolver([stage.regressor for stage in self.cascade.stages], *self.boosting)

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from torch_align.data import LandmarkDataModule
 from torch_align.geometry.schemes import SCHEMES
 from torch_align.inference.aligner import Aligner
 from torch_align.inference.loader import load
@@ -72,8 +71,10 @@ class IncrementalFit(CascadeFit):
     def setup(self, stage: str) -> None:
         # Only to spare users Lightning's warning about a loaded model's mode.
         self.train(stage == "fit")
-        if isinstance(data := self.trainer.datamodule, LandmarkDataModule):  # type: ignore[attr-defined]
-            data.faces.fit_boxes_to(self.cascade)
+
+    @property
+    def trained_cascade(self) -> Cascade:
+        return self.cascade
 
     def configure_callbacks(self) -> Callback:
         return _UndoOnError()
