@@ -117,9 +117,10 @@ def test_explicit_pairs_go_from_a_config_to_the_models_file(cartoons, tmp_path):
     parts = {"features": {"class_path": "torch_align.HOG", "init_args": {"window": 300}}}
     stages = [{**parts, "regressor": {"class_path": "torch_align.Linear"}}]
     cascade = {"scheme": scheme, "stages": stages}
+    data = {"root": str(cartoons), "scheme": scheme, "copies": 1}
     config = {
         "model": {"class_path": "torch_align.ClosedFormFit", "init_args": {"cascade": cascade}},
-        "data": {"root": str(cartoons), "scheme": scheme, "copies": 1},
+        "data": {"class_path": "torch_align.LandmarkDataModule", "init_args": data},
         "trainer": {"logger": False, "default_root_dir": str(tmp_path)},
     }
     (tmp_path / "own.yaml").write_text(yaml.safe_dump(config))

@@ -59,7 +59,7 @@ def check_labels_match(
     """
     if not _hog_stages(cascade):
         return
-    advice = "check the order of the labels and the pictures, or pass check_labels=False (--trust-labels)"
+    advice = "check the labels' order, or pass check_labels=False (--trust-labels)"
     for group in torch.arange(len(labels)).tensor_split(len(labels) // _GROUP + 1):
         faces = group.tolist()
         with torch.no_grad(), torch.autocast(cascade.reference.device.type, enabled=False):
