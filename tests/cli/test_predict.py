@@ -150,3 +150,23 @@ def test_help_imports_no_pytorch(monkeypatch):
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--import MODULE" in result.stdout
     assert not {"torch", "numpy"} & set(result.stderr.split())
+
+
+def test_a_model_of_own_parts_runs_once_they_are_imported(capsys, photo_path):
+    Path("corner_parts.py").write_text(
+        "import torch_align\n"
+        "@torch_align.register\n"
+        "class BoxCorners(torch_align.Landmarker):\n"
+        "    def __init__(self):\n"
+        "        super().__init__(torch_align.Scheme('corners', ['first', 'last']))\n"
+        "    def forward(self, images, boxes):\n"
+        "        return boxes.unflatten(1, (2, 2))\n"
+        "if __name__ == '__main__':\n"
+        "    torch_align.Aligner(BoxCorners()).save('mine.safetensors')\n"
+    )
+    subprocess.run([sys.executable, "corner_parts.py"], check=True)
+    arguments = [photo_path, "--model", "mine.safetensors", "--box", "1", "2", "90", "95"]
+    status, _, errors = predict(capsys, *arguments)
+    assert (status, "--import" in errors) == (1, True)
+    _, [record], _ = predict(capsys, *arguments, "--import", "corner_parts")
+    assert record["faces"][0]["points"] == [[1, 2], [90, 95]]

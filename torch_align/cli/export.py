@@ -4,7 +4,6 @@ import argparse
 import logging
 import warnings
 from pathlib import Path
-from typing import Any
 
 from torch_align.cli.options import MODEL_HELP
 from torch_align.names import MODEL_NAMES
@@ -20,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("onnx", "torch", "dlib"),
         help="default: by --out's suffix, .onnx, .pt2 or .dat; dlib takes tree models",
     )
-    add("--detector", action="store_true", help="export the file's detector, and not its cascade")
+    add(
+        "--detector", action="store_true", help="export the file's detector, not its landmarker"
+    )
     add("--out", "--output", type=Path, required=True, metavar="FILE", help="the new file")
 
 
@@ -38,16 +39,14 @@ def run(options: argparse.Namespace) -> int:
     if options.out.resolve() == Path(options.model).expanduser().resolve():
         raise ValueError(f"{options.out}: is the input, and the output would replace it")
     if kind == "dlib":
-        write_dlib(options.out, load(options.model).landmarker)  # type: ignore[arg-type]
+        write_dlib(options.out, load(options.model).landmarker)
     else:
         # The exporter's remarks on its own internals.
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore"):
-            is_shipped = options.model in ("detector", *MODEL_NAMES)
-            if options.model == "detector" or options.detector:
-                model: Any = load_detector(None if is_shipped else options.model)
-            else:
-                model = load(options.model)
+            is_detector = options.model == "detector" or options.detector
+            file = None if options.model in ("detector", *MODEL_NAMES) else options.model
+            model = load_detector(file) if is_detector else load(options.model)
             export(model, options.out, "onnx" if kind == "onnx" else "torch")
     print(f"Saved {options.out}")
     return 0

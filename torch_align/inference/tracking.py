@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -12,22 +12,34 @@ from torch_align.geometry.boxes import box_size
 from torch_align.geometry.faces import Faces
 from torch_align.images.picture import Channels, ImageLike, Picture
 from torch_align.inference.smoothing import Smoother
-from torch_align.models.judge import FACE
-
-if TYPE_CHECKING:
-    from torch_align.inference.aligner import Aligner
+from torch_align.models.judge import FACE, Judge
+from torch_align.models.landmarker import Landmarker, Located
+from torch_align.threads import own_threads
 
 DETECT_EVERY = 30
 # A face is lost when the judge's logit that the points are on one falls under this.
-_LOST = -1.0
+_LOST_LOGIT = -1.0
 # A face that is found where one was lost, within this many frames, takes over its id.
-_MEMORY = 30
+_ID_FRAMES = 30
 # Faces whose centres are within this share of the larger one's size are the same.
 _SAME_FACE, _SAME_PLACE = 0.3, 1.0
-_SMALLEST_FACE = 6.0
+_MIN_FACE = 6.0
 # In larger frames, every other routine search is for faces twice the size, at a quarter of the
 # cost.
 _LARGE_FRAME = 500_000
+
+
+class FaceFinder(Protocol):
+    """What a tracker needs of an `Aligner`."""
+
+    landmarker: Landmarker
+    judge: Judge | None
+
+    def find(self, picture: Picture, min_face: float) -> Faces: ...
+
+    def locate(self, picture: Picture, boxes: Array, starts: Array | None) -> Located: ...
+
+    def as_faces(self, picture: Picture, boxes: Array, located: Located) -> Faces: ...
 
 
 @dataclass(eq=False)
@@ -44,11 +56,11 @@ class _Track:
 
 
 class Tracker:
-    """Call it with each frame in turn. `Aligner.track` describes the arguments."""
+    """Call it with each frame in turn. `Aligner.tracker` makes one, and describes the arguments."""
 
     def __init__(
         self,
-        aligner: "Aligner",
+        aligner: FaceFinder,
         min_face: float,
         max_faces: int | None,
         smooth: bool,
@@ -57,13 +69,13 @@ class Tracker:
         if detect_every < 1:
             raise ValueError(f"detect_every must be at least 1, not {detect_every}")
         self.aligner, self.min_face, self.smooth = aligner, min_face, smooth
-        self.room = float("inf") if max_faces is None else max_faces
+        self.max_faces = float("inf") if max_faces is None else max_faces
         # Without a judge, only the detector can tell that a face is still there.
-        self._follows, self.detect_every = aligner.judge is not None, detect_every
+        self._has_judge, self.detect_every = aligner.judge is not None, detect_every
         self._live: list[_Track] = []
         self._lost: list[_Track] = []
-        self._frame = self._due = self._pause = 0
-        self._ids, self._skims = itertools.count(), False
+        self._frame = self._next_search = self._interval = 0
+        self._ids, self._large_only = itertools.count(), False
         self._mean: Array | None = None
         if (start := aligner.landmarker.start_shape) is not None:
             self._mean = _complex(start)
@@ -72,51 +84,58 @@ class Tracker:
             self._radius = np.linalg.norm(self._mean)
 
     def __call__(self, image: ImageLike, channels: Channels = "rgb") -> Faces:
-        picture = Picture.of(image, channels)
+        """The next frame's faces, in the order of their `ids`. The arguments are `predict`'s."""
+        with own_threads():
+            return self._step(Picture.of(image, channels))
+
+    def _step(self, picture: Picture) -> Faces:
         self._frame += 1
         before, self._live, parts = self._live, [], []
-        if before and self._follows:
-            parts.append(self._follow(picture, before, _LOST))
+        if before and self._has_judge:
+            parts.append(self._follow(picture, before, _LOST_LOGIT))
         if len(self._live) < len(before):
             self._lost += [track for track in before if track not in self._live]
-            self._due = self._pause = 0
-        if not self._live or (self._frame >= self._due and len(self._live) < self.room):
+            self._next_search = self._interval = 0
+        if not self._live or (
+            self._frame >= self._next_search and len(self._live) < self.max_faces
+        ):
             is_routine = bool(self._live) and not self._lost
             is_large = picture.width * picture.height > _LARGE_FRAME
-            self._skims = is_routine and is_large and not self._skims
-            faces, new = self._detect(picture, self.min_face * (1 + self._skims))
-            if self._follows:
-                # Fitted as later frames will be, or the points would jump after the first.
+            self._large_only = is_routine and is_large and not self._large_only
+            faces, new = self._detect(picture, self.min_face * (1 + self._large_only))
+            if self._has_judge:
+                # Located as later frames will be, or the points would jump after the first.
                 faces = self._follow(picture, new, -np.inf)
             else:
                 self._live += new
             parts.append(faces)
             # After a loss the detector looks often, and then less and less so.
-            self._pause = min(2 * self._pause or 1 if self._lost else np.inf, self.detect_every)  # type: ignore[assignment]
-            self._due = self._frame + self._pause
+            interval = max(2 * self._interval, 1) if self._lost else self.detect_every
+            self._interval = min(interval, self.detect_every)
+            self._next_search = self._frame + self._interval
         return self._result(parts)
 
-    def _follow(self, picture: Picture, tracks: list[_Track], least: float) -> Faces:
-        """Fit each face from where it should be. Those whose logit is over `least` live on."""
+    def _follow(self, picture: Picture, tracks: list[_Track], min_logit: float) -> Faces:
+        """Locate each face from where it should be. Those over `min_logit` live on."""
         placed = [(track, *self._start(track)) for track in tracks]
         placed = [each for each in placed if _is_on(picture, each[1])]
         boxes = np.array([box for _, box, _ in placed], np.float32).reshape(-1, 4)
         starts = None
         if self._mean is not None and placed:
-            starts = _real([start for *_, start in placed])
-        fits, kept = self.aligner.locate(picture, boxes, starts), []
-        assert fits.logits is not None
-        columns = _complex(fits.points), fits.logits.tolist(), box_size(boxes).tolist()
+            starts = _real(np.array([start for *_, start in placed]))
+        located, kept = self.aligner.locate(picture, boxes, starts), []
+        assert located.logits is not None
+        columns = _complex(located.points), located.logits.tolist(), box_size(boxes).tolist()
         for index, ((track, *_), shape, logits, size) in enumerate(
             zip(placed, *columns, strict=True)
         ):
-            if logits[FACE] > least and not self._is_followed(shape, size):
+            if logits[FACE] > min_logit and not self._is_followed(shape, size):
                 if track.seen < self._frame:
                     track.velocity = (shape - track.shape).sum() / len(shape)
                 track.shape, track.size, track.seen = shape, size, self._frame
                 self._live.append(track)
                 kept.append(index)
-        faces = self.aligner.as_faces(picture, boxes, fits)
+        faces = self.aligner.as_faces(picture, boxes, located)
         return faces if len(kept) == len(boxes) else faces[kept]
 
     def _start(self, track: _Track) -> tuple[list[float], Array | None]:
@@ -127,7 +146,7 @@ class Tracker:
         shape = track.shape + track.velocity
         if self._mean is None:
             points = torch.from_numpy(_real(shape))
-            return self.aligner.scheme.boxes(points).tolist(), None
+            return self.aligner.landmarker.scheme.boxes(points).tolist(), None
         centre = shape.sum() / len(shape)
         shape = shape - centre
         turn = np.vdot(self._mean, shape)
@@ -144,8 +163,8 @@ class Tracker:
         faces = self.aligner.find(picture, min_face)
         shapes, sizes = _complex(faces.points), box_size(faces.boxes).tolist()
         kept = [i for i in range(len(faces)) if not self._is_followed(shapes[i], sizes[i])]
-        kept = kept[: int(min(self.room - len(self._live), len(kept)))]
-        self._lost = [track for track in self._lost if self._frame - track.seen <= _MEMORY]
+        kept = kept[: int(min(self.max_faces - len(self._live), len(kept)))]
+        self._lost = [track for track in self._lost if self._frame - track.seen <= _ID_FRAMES]
         # The nearest pairs first, so that no face takes its neighbour's id.
         pairs = [(t.distance(shapes[i], sizes[i]), i, t) for i in kept for t in self._lost]
         back: dict[int, _Track] = {}
@@ -178,13 +197,12 @@ def _complex(points: torch.Tensor) -> Array:
     return np.array(points.numpy(force=True), np.float32, order="C").view(np.complex64)[..., 0]
 
 
-def _real(shapes: Any) -> Array:
+def _real(shapes: Array | list[Array]) -> Array:
     return np.array(shapes, np.complex64)[..., None].view(np.float32)
 
 
 def _is_on(picture: Picture, box: list[float]) -> bool:
     x0, y0, x1, y1 = box
+    side = min(x1 - x0, y1 - y0)
     inside = 0 <= (x0 + x1) / 2 < picture.width - 1 and 0 <= (y0 + y1) / 2 < picture.height - 1
-    return inside and _SMALLEST_FACE <= min(x1 - x0, y1 - y0) <= 4 * max(
-        picture.width, picture.height
-    )
+    return inside and _MIN_FACE <= side <= 4 * max(picture.width, picture.height)
