@@ -19,9 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("onnx", "torch", "dlib"),
         help="default: by --out's suffix, .onnx, .pt2 or .dat; dlib takes tree models",
     )
-    add(
-        "--detector", action="store_true", help="export the file's detector, not its landmarker"
-    )
+    add("--detector", action="store_true", help="export the file's detector, not its landmarker")
     add("--out", "--output", type=Path, required=True, metavar="FILE", help="the new file")
 
 
