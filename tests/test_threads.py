@@ -2,11 +2,14 @@
 
 import re
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 
+import torch_align
 from torch_align.threads import map_ahead, map_threads, own_threads, thread_count, users_threads
 
 
@@ -69,3 +72,48 @@ def test_a_users_function_gets_the_users_count():
             with own_threads():
                 assert set(counts()) == {1}
         assert (set(counts()), thread_count()) == ({1}, 3)
+
+
+TASKS = Path("/proc/self/task")
+
+
+def starts_openmp(call, patience=5):
+    """OpenMP keeps a team of threads alive for each thread that has used it."""
+
+    def work():
+        before = set(TASKS.iterdir())
+        call()
+        deadline = time.monotonic() + patience  # A joined thread takes a moment to go.
+        while (started := set(TASKS.iterdir()) - before) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return bool(started)
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+@pytest.mark.skipif(not TASKS.is_dir(), reason="threads are counted through Linux's /proc")
+def test_no_public_call_starts_openmp(aligner, photo, photo_face, tmp_path):
+    images = (torch.tensor(photo).permute(2, 0, 1)[None] / 255).requires_grad_()
+    points, boxes = photo_face.points, photo_face.boxes
+    aligner.predict(photo)  # OpenCV starts its own threads, once.
+    assert starts_openmp(lambda: torch.ones(1_000_000).sum(), patience=0)
+    learner = torch_align.load("face5")
+    calls = {
+        "load": torch_align.load,
+        "load_detector": torch_align.load_detector,
+        "save": lambda: aligner.save(tmp_path / "model.safetensors"),
+        "detect": lambda: aligner.detect(photo),
+        "predict": lambda: aligner.predict(photo).pose,
+        "a tensor": lambda: aligner.predict(images[0].bfloat16()),
+        "a list": lambda: aligner.predict([photo] * 2, [None, boxes.expand(20, 4)]),
+        "a ResNet": lambda: torch_align.load("face68_accurate").predict(photo, boxes),
+        "MTCNN": lambda: torch_align.load("mtcnn").predict(photo, min_face=150),
+        "track": lambda: list(aligner.track([photo] * 2)),
+        "crop_faces": lambda: torch_align.crop_faces(photo, photo_face, "ffhq"),
+        "forward": lambda: aligner(images, boxes),
+        "loss": lambda: torch_align.LandmarkLoss(aligner)(images, points, boxes),
+        "update": lambda: learner.update([photo], points, remember=False),
+    }
+    assert [name for name, call in calls.items() if starts_openmp(call)] == []
+    assert torch.get_num_threads() == 3

@@ -40,7 +40,8 @@ class LandmarkLoss(nn.Module):
         super().__init__()
         landmarker = (model if isinstance(model, Aligner) else load(model)).landmarker
         assert isinstance(landmarker, nn.Module)
-        self.landmarker = copy.deepcopy(landmarker).requires_grad_(False).eval()
+        with own_threads():
+            self.landmarker = copy.deepcopy(landmarker).requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> "LandmarkLoss":
         """Set the mode, but leave the landmark model in evaluation mode."""
