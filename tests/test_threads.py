@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cv2
 import pytest
 import torch
 
@@ -15,10 +16,12 @@ from torch_align.threads import map_ahead, map_threads, own_threads, thread_coun
 
 @pytest.fixture(autouse=True)
 def three_threads():
-    before = torch.get_num_threads()
+    before = torch.get_num_threads(), cv2.getNumThreads()
     torch.set_num_threads(3)
+    cv2.setNumThreads(1)  # Its threads would be counted as OpenMP's.
     yield
-    torch.set_num_threads(before)
+    torch.set_num_threads(before[0])
+    cv2.setNumThreads(before[1])
 
 
 def counts(_=None):
@@ -96,7 +99,7 @@ def starts_openmp(call, patience=5):
 def test_no_public_call_starts_openmp(aligner, photo, photo_face, tmp_path):
     images = (torch.tensor(photo).permute(2, 0, 1)[None] / 255).requires_grad_()
     points, boxes = photo_face.points, photo_face.boxes
-    aligner.predict(photo)  # OpenCV starts its own threads, once.
+    half = images[0].detach().bfloat16()
     assert starts_openmp(lambda: torch.ones(1_000_000).sum(), patience=0)
     learner = torch_align.load("face5")
     calls = {
@@ -105,7 +108,7 @@ def test_no_public_call_starts_openmp(aligner, photo, photo_face, tmp_path):
         "save": lambda: aligner.save(tmp_path / "model.safetensors"),
         "detect": lambda: aligner.detect(photo),
         "predict": lambda: aligner.predict(photo).pose,
-        "a tensor": lambda: aligner.predict(images[0].bfloat16()),
+        "a tensor": lambda: aligner.predict(half),
         "a list": lambda: aligner.predict([photo] * 2, [None, boxes.expand(20, 4)]),
         "a ResNet": lambda: torch_align.load("face68_accurate").predict(photo, boxes),
         "MTCNN": lambda: torch_align.load("mtcnn").predict(photo, min_face=150),

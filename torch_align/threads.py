@@ -62,12 +62,6 @@ class _Setting:
         _set_mkl(mkl)
 
 
-def survive_fork() -> None:
-    """In a forked child, go down to one thread, as DataLoader workers do."""
-    if _forked.is_set() and torch.get_num_threads() > 1:
-        torch.set_num_threads(1)
-
-
 def thread_count() -> int:
     """How many threads may share work: the user's `torch.get_num_threads()`, or 1 in a worker."""
     return _local.budget or torch.get_num_threads()

@@ -39,7 +39,6 @@ class LandmarkLoss(nn.Module):
     def __init__(self, model: str | os.PathLike[str] | Aligner = DEFAULT_MODEL) -> None:
         super().__init__()
         landmarker = (model if isinstance(model, Aligner) else load(model)).landmarker
-        assert isinstance(landmarker, nn.Module)
         with own_threads():
             self.landmarker = copy.deepcopy(landmarker).requires_grad_(False).eval()
 
