@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import torch_align
-from tests.helpers import REPOSITORY
+from tests.helpers import REPOSITORY, cartoon
 from torch_align.cli import main
 from torch_align.images.video import VideoWriter
 
@@ -53,3 +54,15 @@ def test_onnx_runtime_gives_our_points_and_scores(run_page, aligner):
     assert len(faces) == 1
     np.testing.assert_allclose(names["points"], faces.points, atol=0.05)
     np.testing.assert_allclose(names["scores"], faces.scores, atol=1e-3)
+
+
+def test_own_parts_learn_and_export(run_page, cartoons):
+    torch.manual_seed(0)
+    aligner = run_page("docs/parts.md")["aligner"]
+    pixels, labels = cartoon(np.random.default_rng(5))
+    box = aligner.scheme.boxes(torch.from_numpy(labels))[None] + 3
+    points, start = aligner.predict(pixels, box).points, aligner.landmarker.start(box)
+    assert np.abs(points.numpy() - labels).mean() < 0.6 * np.abs(start.numpy() - labels).mean()
+    images = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255
+    [exported] = torch.export.load("mine.pt2").module()(images, box)
+    np.testing.assert_allclose(exported, points, atol=0.05)

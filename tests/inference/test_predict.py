@@ -197,3 +197,42 @@ def test_autocast_changes_nothing_and_a_half_model_is_refused(aligner, photo, ph
         assert aligner.predict(photo).points.equal(photo_face.points)
     with pytest.raises(TypeError, match="float32"):
         torch_align.load().half().predict(photo, photo_face.boxes)
+
+
+@pytest.mark.parametrize("name", torch_align.MODEL_NAMES)
+def test_autocast_moves_no_point(name, photo, photo_face):
+    aligner, box = torch_align.load(name), photo_face.boxes
+    images = (torch.tensor(photo).permute(2, 0, 1)[None] / 255).requires_grad_()
+    plain = aligner.predict(photo), aligner(images, box)
+    with torch.autocast("cpu"):
+        faces, points = aligner.predict(photo), aligner(images, box)
+    torch.testing.assert_close(faces.points, plain[0].points, atol=1e-3, rtol=0)
+    torch.testing.assert_close(faces.scores, plain[0].scores, atol=1e-4, rtol=0)
+    torch.testing.assert_close(points, plain[1], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("error", [UnicodeDecodeError("utf-8", b"", 0, 1, "no"), ValueError("no")])
+def test_a_detectors_exception_comes_through_a_list_as_it_is(error, photo):
+    def detector(rgb):
+        raise error
+
+    with pytest.raises(type(error), match="image 1") as raised:
+        torch_align.load(detector=detector).predict([photo, photo], [[9, 9, 99, 99], None])
+    assert raised.value is error
+
+
+def test_a_file_keeps_the_detector_that_was_chosen(tmp_path, photo):
+    for detector in (None, torch_align.load_detector()):
+        aligner = torch_align.load("mtcnn", detector=detector)
+        aligner.save(tmp_path / "mine.safetensors")
+        again = torch_align.load(tmp_path / "mine.safetensors")
+        assert type(again.detector) is type(aligner.detector)
+        assert again.predict(photo).points.equal(aligner.predict(photo).points)
+
+
+def test_detections_move_to_the_usual_box_and_stay_on_the_picture(photo):
+    aligner = torch_align.load(
+        "face5", detector=lambda rgb: [[100, 100, 200, 200], [-90, 0, 10, 100]]
+    )
+    aligner.landmarker.usual_box.copy_(torch.tensor([-0.25, -0.25, 0.25, 0.5]))
+    assert aligner.predict(photo).boxes.tolist() == [[125, 125, 175, 200], [-49, 25, 1, 100]]

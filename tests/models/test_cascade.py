@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.func import functional_call
 
-from tests.helpers import random_cascade, smooth_image
+from tests.helpers import random_cascade, random_trees, small_cascade, smooth_image, tree_cascade
 from torch_align import HOG, Cascade, Linear, Stage
 
 BOX = torch.tensor([[12.0, 10, 52, 54]])
@@ -153,3 +153,32 @@ def test_the_features_near_a_point_are_those_that_its_pixels_change():
     image[..., y, x] = 1
     changed = (hog(cascade.pyramid(image, BOX), start, cascade.reference) != before)[0].nonzero()
     assert changed.flatten().tolist() == hog.features_near(cascade.reference, 1)[3, :72].tolist()
+
+
+@pytest.mark.parametrize(("name", "value"), [("fpt", False), ("sift", True), ("window", 150.0)])
+def test_kernels_see_a_changed_setting(name, value):
+    cascade, images = random_cascade(windows=[300]), smooth_image(3, 64, 64)[None]
+    with torch.no_grad():
+        before = cascade(images, BOX)
+        setattr(cascade.stages[0].features, name, value)
+        after = cascade(images, BOX)
+    assert not after.allclose(before, atol=0.05)
+    torch.testing.assert_close(after, cascade(images.requires_grad_(), BOX), atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_cascade_without_a_reference_face_is_refused(gradients):
+    for cascade in (small_cascade(), tree_cascade()):
+        with torch.set_grad_enabled(gradients), pytest.raises(ValueError, match="set_shapes"):
+            cascade(smooth_image(3, 64, 64)[None], BOX)
+
+
+def test_boxes_for_is_the_inverse_of_start():
+    for cascade, box in (
+        (random_cascade(), [10.0, 20, 60, 70]),
+        (random_trees(0), [9.0, 2, 50, 90]),
+    ):
+        boxes = torch.tensor([box])
+        labels = cascade.start(boxes)
+        labels[:, 2] = torch.nan
+        torch.testing.assert_close(cascade.boxes_for(labels), boxes, atol=1e-3, rtol=0)

@@ -21,7 +21,7 @@ from torch_align.geometry.head import HEAD68, Camera
 from torch_align.geometry.schemes import PROFILE
 from torch_align.images.augmentation import Example
 from torch_align.images.picture import Picture
-from torch_align.models.restarts import fit_with_restarts
+from torch_align.models.restarts import locate_with_restarts
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +62,7 @@ def test_a_mirrored_view_is_its_opposite_on_the_mirrored_picture(multiview, phot
 
 
 def test_it_cannot_be_updated(multiview, photo, photo_face):
-    with pytest.raises(TypeError, match="only a Cascade"):
+    with pytest.raises(ValueError, match="only a cascade"):
         multiview.update([photo], photo_face.points)
 
 
@@ -113,8 +113,8 @@ def test_pixels_between_points_are_read_alike_by_kernel_and_definition(ferns, ca
 def test_restarts_give_each_face_what_it_would_get_alone(ferns, cartoons):
     faces = FaceSet(cartoons).split("test")[:4]
     pictures, boxes = [Picture(f.path) for f in faces], np.stack([f.box for f in faces])
-    together = fit_with_restarts(ferns, pictures, boxes, 5)
-    assert together[2].equal(fit_with_restarts(ferns, pictures[2:3], boxes[2:3], 5)[0])
+    together = locate_with_restarts(ferns, pictures, boxes, 5)
+    assert together[2].equal(locate_with_restarts(ferns, pictures[2:3], boxes[2:3], 5)[0])
     assert np.abs(together.numpy() - np.stack([f.points for f in faces])).mean() < 1.5
 
 

@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor
 
+from torch_align.geometry.boxes import extent
 from torch_align.geometry.schemes import Scheme
 
 # The usual thresholds of failure: 300-W's, and MTFL's. Others get the first.
 DEFAULT_FAILURE = 8.0
 _FAILURE = {"inter-pupil": 10.0}
+_NO_SCHEME = Scheme("none", ["any"])
 
 
 def failure_threshold(normaliser: str) -> float:
@@ -15,19 +17,33 @@ def failure_threshold(normaliser: str) -> float:
 
 
 def normalised_errors(
-    points: Tensor, labels: Tensor, boxes: Tensor, scheme: Scheme, normaliser: str | None = None
+    points: Tensor,
+    labels: Tensor,
+    boxes: Tensor | None = None,
+    scheme: Scheme | None = None,
+    normaliser: str | None = None,
 ) -> Tensor:
-    """Each face's mean distance from its labels, in percent of the normaliser.
+    """Each face's mean distance from its labels, in percent of a normaliser: its NME.
 
     Args:
         points: (..., N, L, 2)
         labels: (N, L, 2), NaN where a point has no label.
-        boxes: (N, 4), for the "box" normaliser.
-        scheme: What the points mean.
+        boxes: (N, 4), for the "box" normaliser; by default the labels' extent.
+        scheme: What the points mean. Without one, the normaliser is "box".
         normaliser: One of the scheme's, or "box". By default the scheme's first.
 
     Returns:
         (..., N), NaN for a face whose labels lack the normaliser's points.
+
+    Examples:
+        >>> labels = torch.tensor([[[0.0, 0], [50, 50]]])
+        >>> normalised_errors(labels + torch.tensor([3, 4]), labels)
+        tensor([10.])
     """
+    if points.shape[-2:] != labels.shape[-2:]:
+        shapes = f"{tuple(points.shape)} and {tuple(labels.shape)}"
+        raise ValueError(f"points and labels must both end in (L, 2), not {shapes}")
+    scheme = scheme or _NO_SCHEME
+    boxes = extent(labels) if boxes is None else boxes
     length = scheme.normaliser(scheme.normaliser_name(normaliser), labels, boxes)
     return 100 * (points - labels).norm(dim=-1).nanmean(-1) / length.where(length > 0, torch.nan)

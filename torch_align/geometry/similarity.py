@@ -39,14 +39,21 @@ class Similarity(NamedTuple):
 
 
 def fit_similarity(source: Tensor, target: Tensor) -> Similarity:
-    """The least-squares similarity from (..., L, 2) `source` to `target`.
+    """The least-squares similarity from one set of points to another.
 
     With the reference face as the target, this is the face projection transform (FPT).
-    A point that is NaN on either side is left out.
 
-    >>> square = torch.tensor([[0.0, 0], [1, 0], [1, 1], [0, 1]])
-    >>> fit_similarity(square, 3 * square + 1).axis
-    tensor([3., 0.])
+    Args:
+        source: (..., L, 2) points. One that is NaN on either side is left out.
+        target: (..., L, 2) where they should go.
+
+    Returns:
+        The maps, which can be called on points, and have an `inverse`.
+
+    Examples:
+        >>> square = torch.tensor([[0.0, 0], [1, 0], [1, 1], [0, 1]])
+        >>> fit_similarity(square, 3 * square + 1).axis
+        tensor([3., 0.])
     """
     known = (source.isfinite() & target.isfinite()).all(-1, keepdim=True)
     count = known.sum(-2, keepdim=True).clamp_min(1)
