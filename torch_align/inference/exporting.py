@@ -63,7 +63,8 @@ def export(
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)
     if format == "torch":
-        program.example_inputs, content = None, io.BytesIO()
+        # PyTorch 2.6's public setter refuses None.
+        program._example_inputs, content = None, io.BytesIO()
         torch.export.save(program, content)
         write_atomically(path, content.getvalue())
         return
