@@ -100,7 +100,7 @@ def test_an_update_teaches_the_judge_the_new_kind(photo, photo_face):
 
 
 def test_a_judge_must_suit_its_model(cartoons):
-    with pytest.raises(ValueError, match="judge is for the scheme .ibug68., not"):
+    with pytest.raises(ValueError, match="judge is for the scheme 'ibug68', not"):
         Aligner(random_cascade(), judge=Judge("ibug68"))
     with pytest.raises(ValueError, match="must be a trained one"):
         quiet_trainer().fit(

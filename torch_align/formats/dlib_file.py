@@ -109,8 +109,8 @@ def _read(reader: _Reader) -> TreeCascade:
         anchors.append(reader.records(np.array([_INTEGER]), reader.size("pixels", 2, MAX_PIXELS)))
     reader.size("lists of offsets", count, count)
     for each in anchors:
-        pixels = reader.size("offsets", len(each), len(each))
-        offsets.append(_bounded(reader.records(np.array([_FLOAT, _FLOAT]), pixels)))
+        length = reader.size("offsets", len(each), len(each))
+        offsets.append(_bounded(reader.records(np.array([_FLOAT, _FLOAT]), length)))
 
     stages = [
         Stage(Pixels(len(each)), Forest(len(tests), tests.shape[1].bit_length(), quantised=False))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, cast, overload
 
 import numpy as np
 import torch
@@ -63,6 +63,8 @@ class Aligner(nn.Module):
         >>> [len(faces) for faces in aligner.track([photo, photo])]
         [1, 1]
     """
+
+    _card: ModelCard
 
     def __init__(
         self,
@@ -144,7 +146,7 @@ class Aligner(nn.Module):
             return self.detector.candidates(Picture.of(image, channels), min_face, max_faces, False)
 
     @overload
-    def predict(  # type: ignore[overload-overlap]  # A path is a sequence of texts.
+    def predict(
         self, image: ImageLike, boxes: BoxesLike | None = None, **options: Unpack[_Options]
     ) -> Faces: ...
 
@@ -331,7 +333,7 @@ class Aligner(nn.Module):
             augmentation: How the faces are varied; None leaves them as they are.
             rule: The fields of `UpdateRule`, such as `lr`, `passes` and `remember`.
         """
-        faces = [images] if _is_one_image(images) else list(images)
+        faces = [cast(ImageLike, images)] if _is_one_image(images) else list(images)
         points = [points] if _is_one_image(images) and np.ndim(points) == 2 else points
         source, settings = None if scheme is None else get_scheme(scheme), UpdateRule(**rule)
         with own_threads():
@@ -370,7 +372,7 @@ def check_limits(min_face: float, max_faces: int | None) -> None:
         raise ValueError(f"max_faces must not be negative, but is {max_faces}")
 
 
-def _is_one_image(images: Any) -> bool:
+def _is_one_image(images: object) -> bool:
     if isinstance(images, np.ndarray | Tensor):
         channels = images.shape[0 if isinstance(images, Tensor) else -1]
         return images.ndim == 2 or (images.ndim == 3 and channels in (1, 3, 4))

@@ -118,8 +118,8 @@ class MultiView(Landmarker):
             if view.yaw:
                 back = points[count:, IBUG68.mirror] - torch.from_numpy(origins).to(points)[:, None]
                 found[-view.yaw] = back * back.new_tensor([-1, 1]), logits[count:]
-        points, logits = zip(*(found[yaw] for yaw in self.yaws), strict=True)
-        return ViewResults(torch.stack(points, 1), list(logits))
+        all_points, all_logits = zip(*(found[yaw] for yaw in self.yaws), strict=True)
+        return ViewResults(torch.stack(all_points, 1), list(all_logits))
 
     def fitness(self, results: ViewResults) -> Tensor:
         """(B, V) in [0, 1]."""

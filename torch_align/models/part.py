@@ -65,7 +65,7 @@ def module_list(modules: Iterable[Module]) -> Sequence[Module]:
 
 def channels_last(module: Module) -> Module:
     """The module, with its filters in the layout that the CPU convolves fastest."""
-    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return module.to(memory_format=torch.channels_last)
 
 
 def check_range(name: str, value: float, low: float, high: float = float("inf")) -> None:

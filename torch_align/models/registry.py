@@ -62,7 +62,7 @@ def register(cls: ModuleClass) -> ModuleClass:
     def recording(self: nn.Module, *args: object, **kwargs: object) -> None:
         bound = signature.bind(self, *args, **kwargs)
         bound.apply_defaults()
-        arguments = {}
+        arguments: dict[str, object] = {}
         for name, value in list(bound.arguments.items())[1:]:
             kind = signature.parameters[name].kind
             if kind is inspect.Parameter.VAR_KEYWORD:

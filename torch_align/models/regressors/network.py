@@ -149,8 +149,8 @@ class Network(Regressor):
             cells = cells * kept
         offsets = (features[:, length:] / OFFSET_SPREAD).to(cells.dtype)
         values = torch.cat((cells.movedim(0, 4).flatten(1), offsets), 1)
-        for layer in self.hidden:
-            values = layer(values)
+        for dense in self.hidden:
+            values = dense(values)
         return values
 
     def forward(self, features: Tensor) -> Tensor:
