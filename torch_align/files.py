@@ -39,6 +39,13 @@ def _folded_listing(folder: Path, modified: int) -> dict[str, str]:
 def find_path(root: Path, *names: str) -> Path | None:
     """The first of these paths under `root` that exists, in that or another case or Unicode form.
 
+    Args:
+        root: A folder.
+        *names: Paths relative to it.
+
+    Returns:
+        The path as the disk spells it, or None.
+
     Example:
         >>> find_path(Path(__file__).parent, "missing.txt", "FILES.PY").samefile(__file__)
         True
@@ -73,6 +80,7 @@ class PartialFile:
 
     Attributes:
         partial: Where to write.
+        is_worth_keeping: Set it once there is something in the file.
     """
 
     def __init__(

@@ -74,6 +74,13 @@ def test_a_name_in_an_unknown_code_page_is_explained():
         FaceSet(".", validation=0).split("train")
 
 
+def test_a_total_row_is_no_face(tmp_path):
+    write(tmp_path, {"a.jpg": None})
+    run("csv", ["a.jpg", "Total"])
+    with pytest.raises(LabelError, match=r"line 3: Total: .* no such picture"):
+        FaceSet(".", validation=0).split("train")
+
+
 def test_an_ambiguous_folder_lists_its_layouts_and_takes_a_name(tmp_path):
     write(tmp_path, {**SETS["mtfl"], "notes.json": "{}", "Boxes.CSV": "image,x0,y0,x1,y1"})
     assert faces()[0].name == "a.jpg"

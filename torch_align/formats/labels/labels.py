@@ -45,6 +45,7 @@ class LabelledFace:
 
     @property
     def path(self) -> Path:
+        """The picture's file."""
         return self.root / self.name
 
     def error(self, cause: str, point: int = 0) -> LabelError:

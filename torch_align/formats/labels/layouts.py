@@ -1,7 +1,7 @@
 """The table of label formats, and the choice among them.
 
-To add a format, write a module with `find`, `read` and perhaps a `Writer`, and give it a row here.
-`records` has what the formats of a single file share.
+To add a format, write a module with `find` and `read`, as `Layout` describes them, and perhaps a
+`Writer`, and give it a row here. `records` has what the formats of a single file share.
 """
 
 from collections.abc import Callable

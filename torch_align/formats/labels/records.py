@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -111,13 +112,17 @@ def _boxes(faces: list[ListedFace]) -> list[Array | None]:
     shapes = np.array([face.points for face in sample(boxed)])
     corners = np.array([face.box for face in sample(boxed)]).reshape(-1, 2, 2)
 
+    @cache
+    def usual_corners(known: tuple[bool, ...]) -> Array:
+        """(2, 2), in spreads of these points from their centre."""
+        others = np.ma.masked_invalid(shapes[:, list(known)])
+        spreads = np.ma.sqrt(others.var(1).sum(1))[:, None, None]
+        usual = np.ma.median((corners - others.mean(1, keepdims=True)) / spreads, 0)
+        return np.where(np.ma.getmaskarray(usual), [[-1, -1], [1, 1]], usual).astype(np.float32)
+
     def usual_box(points: Array) -> Array:
-        known = np.isfinite(points[:, 0])
-        others, points = np.ma.masked_invalid(shapes[:, known]), points[known]
-        sizes = np.ma.sqrt(others.var(1).sum(1))[:, None, None]
-        usual = np.ma.median((corners - others.mean(1, keepdims=True)) / sizes, 0)
-        usual = np.ma.filled(usual, np.array([[-1, -1], [1, 1]]))
-        return (points.mean(0) + usual * np.sqrt(points.var(0).sum())).astype(np.float32).ravel()
+        points = points[known := np.isfinite(points[:, 0])]
+        return (points.mean(0) + usual_corners(tuple(known)) * points.var(0).sum() ** 0.5).ravel()
 
     return [face.box if _has_box(face) else usual_box(face.points) for face in faces]
 

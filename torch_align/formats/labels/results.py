@@ -98,7 +98,8 @@ class TextWriter(Writer):
 
     def __enter__(self) -> Self:
         self.folder = self.output.parent if self.output else Path()
-        self._file = self.output and self.enter_context(PartialFile(self.output, backup=True))
+        file = PartialFile(self.output, backup=True) if self.output else None
+        self._file = self.enter_context(file) if file else None
         self._pending, self._separator = self.opening(), ""
         self._length = self._ending_length = 0
         self._flush()
