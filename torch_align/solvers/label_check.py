@@ -31,14 +31,14 @@ _MIN_DISTANCE = 0.035
 # Features as alike as this are of one face, as in a group photo or a video.
 _SAME_FACE = 0.7
 # A list is refused if its labels beat their rivals less often than this, over enough faces.
-_MIN_WINS, _MIN_FACES = 0.72, 10
+_MIN_WINS, _MIN_FACES = 0.7, 10
 # A face is refused if a shape this far off has this much more likeness, and this much in all.
 _FAR, _PLAIN_GAIN, _PLAIN_FACE = 0.055, 0.35, 0.4
 # Under this likeness, labels are on no face, and a picture's only face is that shape too.
 _NO_FACE = 0.1
 # Less gain will do where faces would all gain by taking each other's labels, if that brings
 # them to this likeness, and to this share of the set's median.
-_SWAP_GAIN, _LIKELY_FACE, _USUAL_SHARE = 0.13, 0.3, 0.7
+_SWAP_GAIN, _LIKELY_FACE, _USUAL_SHARE = 0.12, 0.3, 0.7
 
 
 def check_labels_match(
@@ -159,9 +159,10 @@ class _Readings:
         return self._unit(features)
 
     def _unit(self, features: Tensor) -> Tensor:
-        """The histograms alone, each about its mean, as a unit vector."""
+        """The histograms as a unit vector, less what all bins or all cells share, as stripes do."""
         texture = features[..., : -self.cascade.reference.numel()].cpu().float()
         texture = texture.unflatten(-1, (self.hog.orientations, -1))
+        texture = texture - texture.mean(-1, keepdim=True)
         return normalize((texture - texture.mean(-2, keepdim=True)).flatten(-2), dim=-1)
 
     def _extended(self, shapes: Tensor) -> Tensor:
