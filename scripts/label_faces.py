@@ -1,6 +1,6 @@
 """Give the training faces of a five-point data set all 68 points, model-labelled.
 
-Each face gets the mean of several fits. It is kept only if that agrees with its five true points.
+Each face gets the mean of two predictions. It is kept if that agrees with its five true points.
 The result is a folder in the 300-W layout. Test faces are never read.
 
     python scripts/label_faces.py runs/teacher.safetensors data/mtfl --out runs/mtfl68
@@ -22,11 +22,11 @@ from torch_align.formats.labels.pts import pts_text
 from torch_align.geometry.boxes import box_size
 
 # The largest mean and single distances from the true points, in box sizes.
-MOST_MEAN, MOST_SINGLE = 0.04, 0.085
+MAX_MEAN, MAX_SINGLE = 0.04, 0.085
 
 
-def fit(teacher: torch_align.Aligner, face: LabelledFace) -> torch.Tensor:
-    """The mean of the fits to the picture and to its mirror image."""
+def mirror_averaged(teacher: torch_align.Aligner, face: LabelledFace) -> torch.Tensor:
+    """The mean of the points on the picture and on its mirror image."""
     picture, box = face.load()
     last = picture.width - 1
     plain = teacher.predict(picture, box).points[0]
@@ -46,10 +46,10 @@ def main() -> None:
     teacher, data = torch_align.load(arguments.teacher), FaceSet(arguments.root, validation=0)
     faces, kept = data.required("train"), 0
     for face in tqdm(faces, disable=None):
-        points = fit(teacher, face)
+        points = mirror_averaged(teacher, face)
         five = teacher.scheme.convert(points, data.scheme).numpy()
         distances = np.linalg.norm(five - face.points, axis=1) / box_size(face.box)
-        if distances.mean() <= MOST_MEAN and distances.max() <= MOST_SINGLE:
+        if distances.mean() <= MAX_MEAN and distances.max() <= MAX_SINGLE:
             text = pts_text(points.tolist())
             write_atomically((arguments.out / face.name).with_suffix(".pts"), text.encode())
             shutil.copyfile(face.path, arguments.out / face.name)

@@ -5,6 +5,8 @@ licence: ""
 data:
   init_args:
     root: faces
+    # Only for a scheme of your own, whose points do not show where a detector puts its box.
+    detector: runs/own/detector.safetensors
     exclude: []
     others: []
     epoch_size: 16384

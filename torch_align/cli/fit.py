@@ -10,12 +10,18 @@ from typing import Any
 
 import yaml
 from lightning import Callback
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from torch_align.cli import Terminated
 from torch_align.formats.model_card import ModelCard
-from torch_align.formats.model_file import check_destination, read_model, write_model
-from torch_align.training import DetectorFit, IncrementalFit, JudgeFit
+from torch_align.formats.model_file import (
+    check_destination,
+    check_saveable,
+    read_model,
+    write_model,
+)
+from torch_align.training import DetectorFit
 from torch_align.training.landmark_fit import LandmarkFit
 
 _TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 1}
@@ -23,7 +29,8 @@ _TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps
 
 _EXAMPLE = """Train a model from a config, such as:
 torch-align fit --config configs/my_faces.yaml --data.root FOLDER --output mine.safetensors.
-`--data.help LandmarkDataModule` and `--model.help ClosedFormFit` list their options."""
+`--data.help LandmarkDataModule` and `--model.help ClosedFormFit` list their options.
+A `class_path` may name a module in the current folder; `--import MODULE` runs any other first."""
 
 
 class _SameRecipe(Callback):
@@ -54,7 +61,7 @@ class FitCLI(LightningCLI):
         return {"fit": LightningCLI.subcommands()["fit"]}
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        add = parser.add_argument
+        self.fit_parser, add = parser, parser.add_argument
         add(
             "--output",
             type=str | None,
@@ -68,11 +75,21 @@ class FitCLI(LightningCLI):
             "--test", type=bool, default=False, help="At the end, score the test part for the card."
         )
 
-    def _parse_ckpt_path(self) -> None:
+    def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
+        super().parse_arguments(parser, args)
         path = self.config["fit"]["ckpt_path"]
         if path and Path(path).is_file() and not zipfile.is_zipfile(path):
             raise ValueError(f"--ckpt_path takes a .ckpt file from a run's log folder, not {path}")
-        super()._parse_ckpt_path()
+
+    def instantiate_classes(self) -> None:
+        self.trainer_defaults = {
+            **self.trainer_defaults,
+            "callbacks": [_SameRecipe(self._recipe())],
+        }
+        try:
+            super().instantiate_classes()
+        except TypeError as error:  # Parts that do not suit each other or their trainer.
+            raise ValueError(str(error)) from error
 
     def before_fit(self) -> None:
         """Refuse now what would otherwise fail after the training, and waste it."""
@@ -86,35 +103,32 @@ class FitCLI(LightningCLI):
                 )
             start = _start_from(settings["start"], self.model)
             settings["licence"] = settings["licence"] or start.licence
+        try:
+            check_saveable(self.model.parts())
+        except TypeError as error:
+            raise ValueError(str(error)) from error
         if settings["test"]:
             data.test_dataloader()
         if not data.val_dataloader():
             print("No faces are set aside for validation.", file=sys.stderr)
         if isinstance(self.model, LandmarkFit) and self.trainer.max_epochs is None:
             self.trainer.fit_loop.max_epochs = self.model.epochs
-        self.trainer.callbacks.append(_SameRecipe(self._recipe()))  # type: ignore[attr-defined]
 
     def after_fit(self) -> None:
-        settings, module = self.config["fit"], self.model
-        if isinstance(module, LandmarkFit) and not module.finished:
-            raise ValueError(
-                f"no model was saved: only {int(module.epochs_done)} of {module.epochs} epochs are "
-                "done; resume with --ckpt_path"
-            )
-        path = settings["output"] or Path(self.trainer.log_dir or ".", "model.safetensors")
+        settings, module, trainer = self.config["fit"], self.model, self.trainer
+        path = settings["output"] or Path(trainer.log_dir or ".", "model.safetensors")
         card = ModelCard(settings["description"], settings["licence"], self._recipe())
         figures = card.figures
-        if isinstance(module, IncrementalFit) and module.loaded:
-            card = module.loaded.card.updated(card.recipe)
-            card.description = settings["description"] or card.description
-            card.licence = settings["licence"] or card.licence
-            figures = card.updates[-1].setdefault("figures", {})
-        if isinstance(module, JudgeFit):
-            card, recipe = module.loaded.card, card.recipe
-            card.recipe["judge"], figures = recipe, card.figures.setdefault("judge", {})
         if settings["half"]:
             for parameter in module.parameters():
                 parameter.data = parameter.data.half().to(parameter)
+        if isinstance(module, LandmarkFit):
+            if not (module.finished or (trainer.should_stop and trainer.early_stopping_callbacks)):
+                raise ValueError(
+                    f"no model was saved: only {int(module.epochs_done)} of {module.epochs} epochs "
+                    "are done; resume with --ckpt_path"
+                )
+            card, figures = module.card(card)
         parts = module.parts()
         # Saved first, so that a bad test picture cannot cost the model.
         if self.trainer.is_global_zero:
@@ -129,19 +143,16 @@ class FitCLI(LightningCLI):
                 print(f"{name}: {value:.3f}")
 
     def _recipe(self) -> dict[str, Any]:
-        dumped = yaml.safe_load(self._parser("fit").dump(self.config["fit"], skip_none=False))
+        dumped = yaml.safe_load(self.fit_parser.dump(self.config["fit"], skip_none=False))
         recipe = {key: dumped[key] for key in ("seed_everything", "start", "model", "data")}
         recipe["trainer"] = {key: dumped["trainer"][key] for key in ("max_epochs", "precision")}
         return _without_folders(recipe)
 
 
-def _start_from(path: str, module: Any) -> ModelCard:
-    part: Any
-    if isinstance(module, DetectorFit):
-        name, part = "detector", module.detector
-    else:
-        name = "judge" if isinstance(module, JudgeFit) else "landmarker"
-        part = module.parts()[name]
+def _start_from(path: str, module: LandmarkFit | DetectorFit) -> ModelCard:
+    name, part = (
+        module.learning_part() if isinstance(module, LandmarkFit) else ("detector", module.detector)
+    )
     parts, card = read_model(path)
     try:
         part.load_state_dict(parts[name].state_dict())
@@ -167,8 +178,10 @@ def run(arguments: list[str]) -> int:
         raise ValueError(f"fit needs --config. {_EXAMPLE}")
     # Lightning's remarks on our choices: no validation part, and threads in place of workers.
     warnings.filterwarnings("ignore", "Total length of `list`|.*many workers|.*LeafSpec")
-    # LightningCLI warns when it is given arguments and the process has some too.
-    program, sys.argv = sys.argv, sys.argv[:1]
+    # The process keeps its own arguments, which further processes are launched with.
+    warnings.filterwarnings("ignore", "LightningCLI's args parameter")
+    if str(Path.cwd()) not in sys.path:  # Last, so that no file there hides an installed module.
+        sys.path.append(str(Path.cwd()))
     try:
         FitCLI(
             args=arguments,
@@ -181,6 +194,10 @@ def run(arguments: list[str]) -> int:
         )
     except MisconfigurationException as error:
         raise ValueError(str(error)) from error
-    finally:
-        sys.argv = program
+    except SIGTERMException:  # Its status is 0.
+        raise Terminated from None
+    except SystemExit as error:  # Lightning turns any interruption into the status 1.
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
     return 0

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,13 +12,14 @@ from torch_align import ops
 from torch_align.arrays import Array
 from torch_align.models import Forest
 from torch_align.models.tree_cascade import FINEST_UNIT
+from torch_align.threads import thread_count, worker_pool
 
 # Samples that a thread takes at a time. It is fixed, so that sums do not depend on the threads.
 _BLOCK = 10_240
 # Every pair of pixels is weighed.
-MOST_TRAINED_PIXELS = 4096
-_MOST_THRESHOLD = 64
-# Narrow leaves reach at least this many times the shrunken root mean square of the residuals.
+MAX_TRAINED_PIXELS = 4096
+_MAX_THRESHOLD = 64
+# 8-bit leaves reach at least this many times the shrunken root mean square of the residuals.
 _LEAF_REACH = 2.0
 
 
@@ -50,9 +50,12 @@ class ForestSolver(torch.optim.Optimizer):
         closeness: float,
         ferns: bool = False,
     ) -> None:
-        if not (0 < shrinkage <= 1 and candidates >= 1 and closeness > 0):
-            needs = "0 < shrinkage <= 1, a candidate and a positive closeness"
-            raise ValueError(f"trees need {needs}, not {shrinkage}, {candidates} and {closeness}")
+        if not 0 < shrinkage <= 1:
+            raise ValueError(f"shrinkage must be over 0 and at most 1, not {shrinkage}")
+        if not (candidates >= 1 and closeness > 0):
+            raise ValueError(
+                f"candidates ({candidates}) and closeness ({closeness}) must be over 0"
+            )
         self.shrinkage, self.candidates, self.closeness = shrinkage, candidates, closeness
         self.ferns = ferns
         super().__init__([{"params": [forest.thresholds]} for forest in forests], {})
@@ -64,8 +67,22 @@ class ForestSolver(torch.optim.Optimizer):
         self._values.append(values.byte().numpy(force=True))
         self._steps.append(steps.float().numpy(force=True))
 
-    def step(self, closure: Any = None, *, forest: Forest, places: Tensor, seed: int) -> None:  # type: ignore[override]
-        """Grow a forest from what was added. `places` is its (P, 2) pixels in the mean shape."""
+    def step(
+        self,
+        closure: Callable[[], object] | None = None,
+        *,
+        forest: Forest,
+        places: Tensor,
+        seed: int,
+    ) -> None:  # type: ignore[override]
+        """Grow a forest from what was added.
+
+        Args:
+            closure: Called first, as by any optimiser.
+            forest: The one to grow.
+            places: (P, 2) its pixels in the mean shape.
+            seed: For the splits that are tried.
+        """
         if closure is not None:
             closure()
         width, random = forest.leaves.shape[2], np.random.default_rng(abs(seed))
@@ -93,7 +110,7 @@ class ForestSolver(torch.optim.Optimizer):
             ops.descend(block.values, block.nodes, splits[-1])
             ops.take_steps(block.rows, block.nodes, steps, masked)
 
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        with worker_pool(thread_count()) as pool:
             for tree in range(forest.trees):
                 sums, splits = np.array(total)[None], []
                 for level in range(forest.depth):
@@ -132,13 +149,13 @@ class ForestSolver(torch.optim.Optimizer):
     def _prior(self, places: Tensor, random: np.random.Generator) -> Callable[[int], Array]:
         """Draws (nodes, candidates, 3) splits: two pixels, mostly near ones, and a threshold."""
         distances = torch.cdist(places, places).cpu().double().fill_diagonal_(torch.inf)
-        ladder = (-distances / self.closeness).flatten().softmax(0).cumsum(0).numpy()
+        cumulative = (-distances / self.closeness).flatten().softmax(0).cumsum(0).numpy()
 
         def draw(nodes: int) -> Array:
             size = (nodes, self.candidates)
             pairs = np.divmod(
-                np.searchsorted(ladder, ladder[-1] * random.random(size)), len(places)
+                np.searchsorted(cumulative, cumulative[-1] * random.random(size)), len(places)
             )
-            return np.stack((*pairs, random.integers(-_MOST_THRESHOLD, _MOST_THRESHOLD, size)), 2)
+            return np.stack((*pairs, random.integers(-_MAX_THRESHOLD, _MAX_THRESHOLD, size)), 2)
 
         return draw

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT
 
+from torch_align.models import Linear
 from torch_align.models.regressors.memory import UPDATED_RANK, Memory
 from torch_align.solvers.distributed import sum_in_place
 from torch_align.solvers.ridge import NormalEquations
@@ -35,13 +36,14 @@ class DeltaR(torch.optim.Optimizer):
         remember: False is the paper's rule, which fits the new data whatever it forgets.
         inertia: The faces in a layer's `memory` of its training count as at most this many.
 
-    >>> layer, x = nn.Linear(3, 1), torch.randn(90, 3)
-    >>> optimiser = DeltaR(layer.parameters(), ridge=1e-6)
-    >>> for part in x.split(30):
-    ...     optimiser.add(layer, part, 2 * part[:, :1] + 5)
-    ...     optimiser.step()
-    >>> round(layer.weight[0, 0].item(), 3), round(layer.bias.item(), 3)
-    (2.0, 5.0)
+    Examples:
+        >>> layer, x = nn.Linear(3, 1), torch.randn(90, 3)
+        >>> optimiser = DeltaR(layer.parameters(), ridge=1e-6)
+        >>> for part in x.split(30):
+        ...     optimiser.add(layer, part, 2 * part[:, :1] + 5)
+        ...     optimiser.step()
+        >>> round(layer.weight[0, 0].item(), 3), round(layer.bias.item(), 3)
+        (2.0, 5.0)
     """
 
     def __init__(
@@ -52,12 +54,13 @@ class DeltaR(torch.optim.Optimizer):
         remember: bool = True,
         inertia: float = float("inf"),
     ) -> None:
-        if not (0 <= lr < 2 and 0 <= ridge < float("inf") and inertia > 0):
-            needs = "0 <= lr < 2, a ridge of 0 or more and a positive inertia"
-            raise ValueError(f"DeltaR needs {needs}, not {lr}, {ridge} and {inertia}")
+        if not 0 <= lr < 2:
+            raise ValueError(f"lr must be from 0 to under 2, not {lr}")
+        if not (0 <= ridge < float("inf") and inertia > 0):
+            raise ValueError(f"ridge ({ridge}) must be 0 or more, and inertia ({inertia}) over 0")
         defaults = {"lr": lr, "ridge": ridge, "remember": remember, "inertia": inertia}
         super().__init__(params, defaults)
-        self._pending: dict[nn.Module, NormalEquations] = {}
+        self._pending: dict[Linear | nn.Linear, NormalEquations] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -65,7 +68,11 @@ class DeltaR(torch.optim.Optimizer):
 
     @torch.no_grad()
     def add(
-        self, layer: Any, inputs: Tensor, targets: Tensor, weights: Tensor | None = None
+        self,
+        layer: Linear | nn.Linear,
+        inputs: Tensor,
+        targets: Tensor,
+        weights: Tensor | None = None,
     ) -> None:
         """Count (B, D) inputs of an `nn.Linear` or a `Linear`, with (B, outputs) targets.
 
@@ -105,13 +112,11 @@ class DeltaR(torch.optim.Optimizer):
                 return group
         raise ValueError("this layer's weight is not among the optimiser's parameters")
 
-    def _update(self, layer: Any, equations: NormalEquations) -> None:
+    def _update(self, layer: Linear | nn.Linear, equations: NormalEquations) -> None:
         group, (gram, moment) = self._group(layer.weight), equations
-        memory = getattr(layer, "memory", None)
-        in_layer = group["remember"] and isinstance(memory, Memory)
+        memory: Memory | None = getattr(layer, "memory", None) if group["remember"] else None
         system, state = gram.clone(), self.state[layer.weight]
-        if in_layer:
-            assert memory is not None
+        if memory is not None:
             for statistics, count in memory.counted(group["inertia"]):
                 held = statistics._replace(variance=_CAUTION * statistics.variance)
                 add_to_gram(system, held, count)
@@ -131,8 +136,7 @@ class DeltaR(torch.optim.Optimizer):
             change[-1] += has_bias * (weight - basis @ kept) @ system[-1, :-1] / system[-1, -1]
             weight = kept
 
-        if in_layer:
-            assert memory is not None
+        if memory is not None:
             memory["updated"] = summarise(merged(gram, memory["updated"]), UPDATED_RANK)
         elif group["remember"]:
             state["gram"] = system

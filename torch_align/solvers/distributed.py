@@ -23,6 +23,7 @@ def alone() -> Iterator[None]:
 
 
 def process_count() -> int:
+    """How many processes share the work."""
     together = not _alone.get() and distributed.is_available() and distributed.is_initialized()
     return distributed.get_world_size() if together else 1
 

@@ -11,7 +11,7 @@ from torch_align.solvers.boosting import ForestSolver
 from torch_align.solvers.distributed import gather
 from torch_align.solvers.observation import starting_shapes
 
-_MOST_SAMPLES = 16_000
+_MAX_SAMPLES = 16_000
 # Each tree takes this share of what the earlier ones left, so that they differ.
 _SHRINKAGE, _CANDIDATES = 0.3, 100
 # In windows: see `ForestSolver`.
@@ -21,7 +21,15 @@ _CLOSENESS = 0.5
 def grow_local_forests(
     cascade: Cascade, index: int, batches: Iterable[Batch], jitter: Jitter, seed: int
 ) -> None:
-    """Teach stage `index`'s forests each point's own step, from the pixels around that point."""
+    """Teach stage `index`'s forests each point's own step, from the pixels around that point.
+
+    Args:
+        cascade: Its earlier stages are trained.
+        index: The stage whose features are `LocalBinary`.
+        batches: Only the first few thousand faces are read.
+        jitter: How the starting shapes are moved.
+        seed: For the starts and the splits.
+    """
     stage, reference, parts = cascade.stages[index], cascade.reference, []
     features = stage.features
     for number, batch in enumerate(batches):
@@ -29,7 +37,7 @@ def grow_local_forests(
         shapes = cascade.refine(pyramid, start, index)[-1]
         steps = stage.ideal_step(pyramid, shapes, batch.targets(shapes, cascade.scheme), reference)
         parts += gather((features.pixels(pyramid, shapes, reference).byte().cpu(), steps.cpu()))
-        if sum(len(each) for each, _ in parts) >= _MOST_SAMPLES:
+        if sum(len(each) for each, _ in parts) >= _MAX_SAMPLES:
             break
     pixels, steps = map(torch.cat, zip(*parts, strict=True))
 

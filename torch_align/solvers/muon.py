@@ -32,6 +32,12 @@ class MuonAdamW(torch.optim.AdamW):
     HOG features are strongly correlated, and Adam spends its steps on their few largest
     directions. An orthogonal step moves along all of them alike. A group's `dtype`, such as
     bfloat16, is the precision that the step is worked out in.
+
+    Examples:
+        >>> layer = torch.nn.Linear(4, 4)
+        >>> optimiser = MuonAdamW.over([layer.weight], layer.parameters(), decay=0.05)
+        >>> [len(group["params"]) for group in optimiser.param_groups]
+        [1, 1]
     """
 
     @classmethod
@@ -41,13 +47,14 @@ class MuonAdamW(torch.optim.AdamW):
         """Orthogonal steps and weight decay for `hidden`, and plain Adam for the others."""
         matrices = list(hidden)
         others = [p for p in parameters if not any(p is matrix for matrix in matrices)]
-        groups: Any = [
+        groups: list[dict[str, Any]] = [
             {"params": matrices, "orthogonal": True, "weight_decay": decay},
             {"params": others},
         ]
         return cls(groups, betas=(0.9, 0.99), weight_decay=0)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Move the parameters along their gradients. Returns what `closure` does."""
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:

@@ -1,10 +1,10 @@
 """Ridge regression from normal equations that are summed batch by batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torch_align.models import Linear
 from torch_align.models.regressors.memory import TRAINED_RANK
@@ -34,13 +34,14 @@ class NormalEquations(NamedTuple):
         gram: (D + 1, D + 1) the lower triangle of XᵀWX, where X ends in a column of ones.
         moment: (D + 1, outputs) XᵀWY.
 
-    >>> x = torch.randn(100, 3, dtype=torch.float64)
-    >>> equations = NormalEquations.zeros(3, 1, like=x)
-    >>> for batch in x.split(30):
-    ...     equations.add(batch, 2 * batch[:, :1] + 5)
-    >>> weight, bias = equations.solve(ridge=1e-9)
-    >>> round(weight[0, 0].item(), 4), round(bias.item(), 4)
-    (2.0, 5.0)
+    Examples:
+        >>> x = torch.randn(100, 3, dtype=torch.float64)
+        >>> equations = NormalEquations.zeros(3, 1, like=x)
+        >>> for batch in x.split(30):
+        ...     equations.add(batch, 2 * batch[:, :1] + 5)
+        >>> weight, bias = equations.solve(ridge=1e-9)
+        >>> round(weight[0, 0].item(), 4), round(bias.item(), 4)
+        (2.0, 5.0)
     """
 
     gram: Tensor
@@ -48,6 +49,7 @@ class NormalEquations(NamedTuple):
 
     @classmethod
     def zeros(cls, inputs: int, outputs: int, like: Tensor) -> "NormalEquations":
+        """Empty sums for these counts of columns, on the device and in the dtype of `like`."""
         return cls(like.new_zeros(inputs + 1, inputs + 1), like.new_zeros(inputs + 1, outputs))
 
     def add(self, inputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> None:
@@ -102,7 +104,7 @@ class NormalEquations(NamedTuple):
 
 
 class RidgeSolver(torch.optim.Optimizer):
-    """Sets `Linear` regressors in closed form: `add` batches, then `step` to solve.
+    """Sets `Linear` or `nn.Linear` regressors in closed form: `add` batches, then `step` to solve.
 
     The sums are the optimiser's state, so a checkpoint taken between the two keeps them.
 
@@ -111,18 +113,25 @@ class RidgeSolver(torch.optim.Optimizer):
         ridge: One penalty for each regressor; see `NormalEquations.solve`.
     """
 
-    def __init__(self, regressors: Sequence[Linear], ridge: Sequence[float]) -> None:
+    def __init__(self, regressors: Sequence[Linear | nn.Linear], ridge: Sequence[float]) -> None:
         if len(ridge) != len(regressors) or not all(value > 0 for value in ridge):
-            raise ValueError(f"need {len(regressors)} positive ridge values, not {list(ridge)}")
+            raise ValueError(f"ridge must be {len(regressors)} values over 0, not {list(ridge)}")
         self.regressors = list(regressors)
         pairs = zip(regressors, ridge, strict=True)
         super().__init__([{"params": [*r.parameters()], "ridge": value} for r, value in pairs], {})
 
     @torch.no_grad()
     def add(
-        self, regressor: Linear, inputs: Tensor, targets: Tensor, weights: Tensor | None = None
+        self,
+        regressor: Linear | nn.Linear,
+        inputs: Tensor,
+        targets: Tensor,
+        weights: Tensor | None = None,
     ) -> None:
-        """Count a batch. A NaN target is unlabelled: its residual counts as zero."""
+        """Count (B, D) inputs with (B, outputs) targets, and optionally (B,) weights.
+
+        A NaN target is unlabelled: its residual counts as zero.
+        """
         state = self.state[regressor.weight]
         if not state:
             sums = NormalEquations.zeros(inputs.shape[1], targets.shape[1], regressor.weight)
@@ -132,25 +141,27 @@ class RidgeSolver(torch.optim.Optimizer):
         NormalEquations(**state).add(inputs, targets, weights)
 
     @torch.no_grad()
-    def step(self, closure: Any = None, locality: Locality | None = None) -> None:  # type: ignore[override]
+    def step(
+        self, closure: Callable[[], Any] | None = None, locality: Locality | None = None
+    ) -> Any:
         """Solve each regressor that has been given data, and keep a summary of its sums."""
-        if closure is not None:
-            closure()
+        result = closure() if closure else None
         for regressor, group in zip(self.regressors, self.param_groups, strict=True):
             if state := self.state.pop(regressor.weight, None):
                 equations = NormalEquations(**state)
                 sum_in_place(*equations)
-                if rank := regressor.basis.shape[1]:
+                if isinstance(regressor, Linear) and (rank := regressor.basis.shape[1]):
                     weight, basis, bias = equations.solve_low_rank(group["ridge"], rank, locality)
                     regressor.basis.copy_(basis)
                 else:
                     weight, bias = equations.solve(group["ridge"], locality)
                 regressor.weight.copy_(weight)
                 regressor.bias.copy_(bias)
-                if getattr(regressor, "memory", None) is not None:
+                if isinstance(regressor, Linear) and regressor.memory is not None:
                     # The ridge is part of what held R in place, so updates must feel it too. They
                     # know nothing of near and far, and get the geometric mean of the two.
                     ridge = group["ridge"] * (locality.strength if locality else 1) ** 0.5
                     equations.gram.diagonal()[:-1] += ridge * equations.gram[-1, -1]
                     regressor.memory["trained"] = summarise(equations.gram, TRAINED_RANK)
                     regressor.memory["updated"] = None
+        return result

@@ -32,9 +32,10 @@ def implies_face_boxes(scheme: Scheme) -> bool:
 def detection_of(points: Tensor, detections: Tensor) -> int | None:
     """The index of the first of (N, 4) detections whose face (L, 2) points are on, if any.
 
-    >>> detections = torch.tensor([[0.0, 0, 50, 50], [60, 0, 110, 50]])
-    >>> detection_of(torch.tensor([[75.0, 10], [95, 10]]), detections)
-    1
+    Examples:
+        >>> detections = torch.tensor([[0.0, 0, 50, 50], [60, 0, 110, 50]])
+        >>> detection_of(torch.tensor([[75.0, 10], [95, 10]]), detections)
+        1
     """
     corners = _relative(extent(points), detections.to(points))
     centres, sides = (corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]
@@ -60,29 +61,27 @@ class BoxKind(NamedTuple):
 
     @classmethod
     def of(cls, cascade: Cascade) -> "BoxKind | None":
-        """A trained cascade's, or None if it is not known to be for faces."""
+        """A trained cascade's. None for trees whose boxes' aspect is not known."""
         usual = cascade.usual_box
-        if usual.cpu().float().equal(_UNIT_BOX) and not implies_face_boxes(cascade.scheme):
+        is_known = implies_face_boxes(cascade.scheme) or not usual.cpu().float().equal(_UNIT_BOX)
+        if cascade.start_shape is None and not is_known:
             return None
         return cls(cascade.start(usual[None])[0].cpu().float(), usual.cpu().float())
 
     @classmethod
-    def measure(cls, points: Tensor, boxes: Tensor, detections: Tensor) -> "BoxKind":
-        """The kind of some labels' boxes, or the detector's if a cascade cannot start from them.
-
-        Args:
-            points: (N, L, 2), with NaN for no label.
-            boxes: (N, 4) the labels'.
-            detections: (N, 4) the detector's, with NaN where there is none.
-        """
+    def of_detections(cls, points: Tensor, detections: Tensor) -> "BoxKind":
+        """The detector's own, from (N, L, 2) labels and its (N, 4) boxes, with NaN for none."""
         mean = procrustes_mean(points, 1)
         face = _relative(detections, _squares(mean, points)).nanmedian(0).values
-        shape = (mean - _centres(face)) / box_size(face)
-        kind = cls(shape, _relative(boxes, _squares(shape, points)).nanmedian(0).values)
-        detectors = cls(shape, _relative(face, face))
-        limit = max(_LOOSE_ERROR, 1.5 * detectors.errors(points, detections).nanmedian().item())
-        is_sized = _MIN_SIZE <= box_size(kind.usual_box) <= _MAX_SIZE
-        return kind if is_sized and kind.errors(points, boxes).nanmedian() <= limit else detectors
+        return cls((mean - _centres(face)) / box_size(face), _relative(face, face))
+
+    def like(self, points: Tensor, boxes: Tensor, detections: Tensor) -> "BoxKind | None":
+        """The kind of (N, 4) boxes, or None if they are a far worse start than the detections."""
+        usual = _relative(boxes, _squares(self.shape, points)).nanmedian(0).values
+        kind = self._replace(usual_box=usual)
+        limit = max(_LOOSE_ERROR, 1.5 * self.errors(points, detections).nanmedian().item())
+        is_sized = _MIN_SIZE <= box_size(usual) <= _MAX_SIZE
+        return kind if is_sized and kind.errors(points, boxes).nanmedian() <= limit else None
 
     def with_groups(self, scheme: Scheme, count: int) -> "BoxKind":
         """For `count` points that may go on to the scheme's groups."""

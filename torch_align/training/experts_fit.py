@@ -1,17 +1,17 @@
 """Joining trained views into a multi-view model: their patch experts, and the choice among them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from torch_align.geometry.boxes import box_size
 from torch_align.geometry.errors import normalised_errors
 from torch_align.geometry.head import HEAD68
 from torch_align.geometry.schemes import BOX_NORMALISER, IBUG68
+from torch_align.images.augmentation import Example
 from torch_align.inference.loader import load
 from torch_align.models import Cascade, MultiView, PatchExperts, ViewModel
 from torch_align.models.multiview import completed
@@ -54,7 +54,8 @@ class ExpertsFit(LandmarkFit):
     Args:
         views: The trained cascades.
         starts: Over 1, each runs from this many starts, with restarts.
-        window, samples: As for `PatchExperts`.
+        window: As for `PatchExperts`.
+        samples: Likewise.
     """
 
     def __init__(
@@ -64,18 +65,20 @@ class ExpertsFit(LandmarkFit):
         parts = []
         for view in views:
             if not isinstance(cascade := load(view.model).landmarker, Cascade):
-                raise TypeError(f"{view.model}: a view needs a cascade")
+                raise TypeError(
+                    f"{view.model}: a view needs a Cascade, not a {type(cascade).__name__}"
+                )
             experts = PatchExperts(view.points, window, samples)
             parts.append(ViewModel(view.yaw, cascade, experts, starts))
         self.model = MultiView(parts)
         self.automatic_optimization = False
-        self._seen: list[Any] = []
+        self._seen: list[list[Tensor]] = []
 
     @property
     def epochs(self) -> int:
         return 2
 
-    def parts(self) -> dict[str, Any]:
+    def parts(self) -> dict[str, nn.Module]:
         return {"landmarker": self.model}
 
     def shapes(self, batch: Batch) -> Tensor:
@@ -84,11 +87,12 @@ class ExpertsFit(LandmarkFit):
     def setup(self, stage: str) -> None:
         if self.trainer.world_size > 1:
             raise ValueError("patch experts train in one process: set devices to 1")
+        super().setup(stage)
 
     def configure_optimizers(self) -> None:
         """Each epoch ends in a solve of its own."""
 
-    def training_step(self, batch: Any, batch_idx: int) -> None:
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
         self.model.eval()
         batch, generator = (
             self.checked(batch),
@@ -112,12 +116,10 @@ class ExpertsFit(LandmarkFit):
         yaws = HEAD68.fit(batch.points.numpy(force=True)).angles[:, 0]
         images, points, boxes = list(batch.images), batch.points.clone(), batch.boxes.clone()
         for index in np.flatnonzero(yaws < 0):
-            images[index], last = images[index].flip(2), images[index].shape[2] - 1
-            points[index] = points[index, IBUG68.mirror]
-            points[index, :, 0], boxes[index, ::2] = (
-                last - points[index, :, 0],
-                last - boxes[index, [2, 0]],
-            )
+            face = images[index].permute(1, 2, 0), points[index], boxes[index]
+            mirrored = Example(*(each.numpy(force=True) for each in face)).mirrored(IBUG68)
+            pixels, points[index], boxes[index] = map(torch.from_numpy, mirrored)
+            images[index] = torch.atleast_3d(pixels).permute(2, 0, 1)
         columns = []
         for view in self.model.views:
             own = np.flatnonzero(abs(abs(yaws) - view.yaw) <= _REACH + (view.yaw >= 90) * 10)

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from torch_align.geometry.jitter import Jitter
-from torch_align.geometry.similarity import fit_similarity
 from torch_align.models import TreeCascade
 from torch_align.solvers.batch import Batch
-from torch_align.solvers.boosting import MOST_TRAINED_PIXELS, ForestSolver
+from torch_align.solvers.boosting import MAX_TRAINED_PIXELS, ForestSolver
 from torch_align.solvers.observation import Samples
+from torch_align.solvers.starting_boxes import completed
 from torch_align.threads import map_threads
-from torch_align.training.landmark_fit import CascadeFit
+from torch_align.training.cascade_fit import CascadeFit
 
 # Faces that one thread takes through the stages at a time.
 _CHUNK = 16
@@ -35,8 +35,14 @@ class ForestFit(CascadeFit):
         jitter: How the starts are moved besides.
         normaliser: For the validation error; by default the scheme's first.
         ferns: Grow ferns, in which all nodes of a level make the same test.
+
+    Examples:
+        >>> from torch_align import Forest, Pixels, Stage
+        >>> ForestFit(TreeCascade("five", [Stage(Pixels(50), Forest(10))]), starts=5).epochs
+        1
     """
 
+    # The data module reads it: trees see colours as dlib does.
     mean_grey = True
 
     def __init__(
@@ -53,9 +59,16 @@ class ForestFit(CascadeFit):
     ) -> None:
         super().__init__(cascade, jitter, normaliser)
         if not isinstance(cascade, TreeCascade):
-            raise TypeError(f"ForestFit trains a TreeCascade, not a {type(cascade).__name__}")
-        if starts < 1 or any(s.features.count > MOST_TRAINED_PIXELS for s in cascade.stages):
-            raise ValueError(f"need a start, and at most {MOST_TRAINED_PIXELS} pixels a stage")
+            raise TypeError(
+                f"ForestFit trains a TreeCascade, not a {type(cascade).__name__}: "
+                "use ClosedFormFit or GradientFit"
+            )
+        if starts < 1:
+            raise ValueError(f"starts must be at least 1, not {starts}")
+        if (count := max(stage.features.length for stage in cascade.stages)) > MAX_TRAINED_PIXELS:
+            raise ValueError(
+                f"Pixels' count must be at most {MAX_TRAINED_PIXELS} to train, not {count}"
+            )
         self.starts, self.padding = starts, padding
         self.boosting = shrinkage, candidates, closeness, ferns
         self.automatic_optimization = False
@@ -67,23 +80,24 @@ class ForestFit(CascadeFit):
     def setup(self, stage: str) -> None:
         if self.trainer.world_size > 1:
             raise ValueError("trees train in one process, on all of its threads: set devices to 1")
+        super().setup(stage)
 
     def configure_optimizers(self) -> ForestSolver:
-        return ForestSolver([stage.regressor for stage in self.cascade.stages], *self.boosting)
+        self._solver = ForestSolver([s.regressor for s in self.cascade.stages], *self.boosting)
+        return self._solver
 
-    def training_step(self, batch: Any, batch_idx: int) -> None:
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
         stage, reference = self.cascade.stages[int(self.epochs_done)], self.cascade.reference
-        solver: Any = self.optimizers()
         seed = self.step_seed(batch_idx)
         with self.full_precision():
             generator = torch.Generator().manual_seed(seed)
             if batch_idx == 0:
                 self._places = stage.features.scatter(reference, self.padding, generator)
             samples = self._observe(self.checked(batch), generator)
-            solver.optimizer.add(samples.features, samples.steps)
+            self._solver.add(samples.features, samples.steps)
             self.log_samples(samples)
             if self.is_last_batch(batch_idx):
-                solver.step(forest=stage.regressor, places=self._places, seed=seed)
+                self.step_solver(forest=stage.regressor, places=self._places, seed=seed)
                 self.finish_epoch()
 
     def _observe(self, batch: Batch, generator: torch.Generator) -> Samples:
@@ -105,9 +119,7 @@ class ForestFit(CascadeFit):
     def _starts(self, targets: Tensor, generator: torch.Generator) -> Tensor:
         """(B, starts, L, 2), from the batch's own (B, L, 2) labels in box units."""
         mean, size = self.cascade.mean_shape, (len(targets), self.starts)
-        whole = targets.where(
-            targets.isfinite(), fit_similarity(mean.expand_as(targets), targets)(mean)
-        )
+        whole = completed(targets, mean)
         others = torch.randint(len(targets), (2, *size), generator=generator)
         shares = (torch.rand(2, *size, 1, 1, generator=generator) + 0.1).to(mean)
         starts = (whole[others] * shares).sum(0) / shares.sum(0)

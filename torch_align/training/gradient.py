@@ -1,23 +1,21 @@
 """Training a cascade by gradient descent."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
 
 from torch_align.geometry.jitter import Jitter
 from torch_align.geometry.similarity import fit_similarity
-from torch_align.models import AutoEncoder, Cascade, Linear, VotingResNet
-from torch_align.models.regressors.autoencoder import Encoder
-from torch_align.models.regressors.base import STEP_PER_WINDOW
-from torch_align.models.regressors.network import CellConvolution, Hidden
+from torch_align.models import AutoEncoder, Cascade
 from torch_align.solvers import MuonAdamW
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.observation import remember, starting_shapes
-from torch_align.training.landmark_fit import CascadeFit, rise_and_fall
+from torch_align.training.cascade_fit import CascadeFit
+from torch_align.training.landmark_fit import rise_and_fall
 
-_MOST_SOURCES = 64
+_MAX_SOURCES = 64
 # In face sizes: the sources' offsets must settle before the network has learned them.
 _CONVENTION_GAIN = 0.1
 # In reference-face pixels: rounds off the distance at zero, where it has no gradient.
@@ -51,7 +49,7 @@ class Phase:
 
 
 class GradientFit(CascadeFit):
-    """Trains a cascade's regressors by gradient descent, and stops after the last phase.
+    """Trains a cascade's parts by gradient descent, and stops after the last phase.
 
     Each of the data's other sources gets a learned offset for every point, which takes up the
     difference in its conventions. The offsets are dropped with the training.
@@ -62,8 +60,15 @@ class GradientFit(CascadeFit):
         loss: The mean "distance" of the labelled points, or its "squared" form.
         weight_decay: Decoupled, on all but biases.
         jitter: How the starting shapes are moved.
-        pretrained: A safetensors file of a ResNet-18, which `VotingResNet` stages start from.
+        pretrained: A file for the parts' `load_pretrained`, such as a ResNet-18's safetensors
+            file for `VotingResNet`.
         normaliser: For the validation error; by default the scheme's first.
+
+    Examples:
+        >>> from torch_align import HOG, Network, Stage
+        >>> cascade = Cascade("five", [Stage(HOG(window=w), Network()) for w in (300, 150)])
+        >>> GradientFit(cascade, [Phase(4), Phase(1, learning_rate=1e-4, end_to_end=True)]).epochs
+        5
     """
 
     def __init__(
@@ -77,93 +82,101 @@ class GradientFit(CascadeFit):
         normaliser: str | None = None,
     ) -> None:
         super().__init__(cascade, jitter, normaliser)
-        if not all(stage.regressor.differentiable for stage in cascade.stages):
-            raise TypeError("trees have no gradients: ForestFit trains them")
-        count = len(cascade.stages)
         if isinstance(phases, int):
-            phases = [Phase(phases, [index]) for index in range(count)]
-        if not phases or loss not in ("distance", "squared"):
-            raise ValueError(f"need a phase, and a loss of 'distance' or 'squared', not {loss!r}")
+            phases = [Phase(phases, [index]) for index in range(len(cascade.stages))]
+        if not phases:
+            raise ValueError("phases is empty: give a Phase, or a number of epochs")
+        if loss not in ("distance", "squared"):
+            raise ValueError(f"loss must be 'distance' or 'squared', not {loss!r}")
         for phase in phases:
-            exist = set(phase.stages or ()) <= set(range(count))
-            if min(phase.epochs, phase.starts) < 1 or not exist:
-                raise ValueError(f"{phase} needs epochs, starts, and stages from 0 to {count - 1}")
-            regressors = [cascade.stages[index].regressor for index in phase.stages or range(count)]
-            if phase.pretrain and not all(
-                isinstance(r, AutoEncoder) and 0 < phase.pretrain <= len(r.layers)
-                for r in regressors
-            ):
-                raise ValueError(f"{phase} needs AutoEncoder stages that have such a layer")
+            self._check(phase)
         self.phases, self.loss = phases, loss
         self.weight_decay, self.pretrained = weight_decay, pretrained
-        self.conventions = nn.Parameter(torch.zeros(_MOST_SOURCES, len(cascade.scheme), 2))
+        self.conventions = nn.Parameter(torch.zeros(_MAX_SOURCES, len(cascade.scheme), 2))
 
     @property
     def epochs(self) -> int:
         return sum(phase.epochs for phase in self.phases)
 
+    def _check(self, phase: Phase) -> None:
+        stages, learning = self.cascade.stages, self._learning(phase)
+        if min(phase.epochs, phase.starts) < 1 or not 0 <= learning[0] <= learning[-1] < len(
+            stages
+        ):
+            raise ValueError(
+                f"{phase} needs epochs, starts, and stages from 0 to {len(stages) - 1}"
+            )
+        for index in learning:
+            features, regressor = stages[index].features, stages[index].regressor
+            # Such features are grown by another trainer, and R may then be tuned over them.
+            is_grown = self.cascade.reference.any() and not phase.end_to_end
+            if not (regressor.differentiable and (features.differentiable or is_grown)):
+                raise TypeError(
+                    f"stage {index} ({type(features).__name__}, {type(regressor).__name__}) has no "
+                    "gradients: ForestFit trains trees, and ClosedFormFit trains LocalBinary"
+                )
+            if not any(parameter.requires_grad for parameter in stages[index].parameters()):
+                raise ValueError(f"stage {index} has no weights to learn: leave it out of {phase}")
+            depth = len(regressor.layers) if isinstance(regressor, AutoEncoder) else 0
+            if not 0 <= phase.pretrain <= depth:
+                raise ValueError(f"{phase} needs AutoEncoder stages that have such a layer")
+
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         if self.pretrained and stage == "fit":
-            for module in self.cascade.modules():
-                if isinstance(module, VotingResNet):
-                    module.load_pretrained(self.pretrained)
+            for each in self.cascade.stages:
+                each.features.load_pretrained(self.pretrained)
+                each.regressor.load_pretrained(self.pretrained)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else None
         gain = _CONVENTION_GAIN * self.cascade.reference_size
         groups: list[dict[str, Any]] = [{"params": [self.conventions], "stage": None, "gain": gain}]
         for index, stage in enumerate(self.cascade.stages):
-            for module in stage.modules():
-                gain = STEP_PER_WINDOW * stage.features.window if isinstance(module, Linear) else 1
-                for name, parameter in module.named_parameters(recurse=False):
-                    group = {"params": [parameter], "stage": index, "gain": gain, "dtype": dtype}
-                    if name == "weight" and parameter.ndim > 1:
-                        group["weight_decay"] = self.weight_decay / gain
-                        is_filter = (
-                            parameter.shape[2:] == (3, 3) and getattr(module, "groups", 1) == 1
-                        )
-                        group["orthogonal"] = is_filter or isinstance(
-                            module, CellConvolution | Hidden | Encoder
-                        )
-                    groups.append(group)
+            for parameter, (gain, decays, orthogonal) in stage.tuning().items():
+                group = {"params": [parameter], "stage": index, "gain": gain, "dtype": dtype}
+                decay = decays * self.weight_decay / gain
+                groups.append(group | {"weight_decay": decay, "orthogonal": orthogonal})
         # A fused optimiser is trusted to skip float16's overflows itself, and Muon's part does not.
         fused = self.trainer.precision != "16-mixed"
         return MuonAdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=fused)
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        phase, learning = self._schedule(batch_idx)
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        phase = self._phase_at(int(self.epochs_done))[0]
+        learning = self._learning(phase)
+        for index, stage in enumerate(self.cascade.stages):
+            if stage.training != (index in learning):
+                stage.train(index in learning)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.step_seed(batch_idx) + self.global_rank)
             losses = self._losses(self.checked(batch), phase, learning, self.step_seed(batch_idx))
         named = {f"train/loss_stage_{index}": loss.detach() for index, loss in losses.items()}
         self.log_dict(named, on_step=False, on_epoch=True, batch_size=len(batch[0]), sync_dist=True)
-        total: Any = losses[max(losses)] if phase.end_to_end else sum(losses.values())
+        total = losses[max(losses)] if phase.end_to_end else torch.stack([*losses.values()]).sum()
         if self.trainer.world_size > 1:  # DDP wants a gradient for every parameter.
             total = total + 0 * sum(parameter.sum() for parameter in self.parameters())
         if self.is_last_batch(batch_idx):
             self.finish_epoch()
         return total
 
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self.finished:
-            with self.full_precision():
-                remember(self.cascade.eval(), self.training_batches(), self.jitter)
+    def finalise(self) -> None:
+        remember(self.cascade.eval(), self.training_batches(), self.jitter)
 
-    def _schedule(self, batch_idx: int) -> tuple[Phase, list[int]]:
-        """Set the learning rates and modes for this step. Returns the phase and its stages."""
-        epochs = self.progress(batch_idx)
+    def rate(self, epochs: float, group: dict[str, Any]) -> float:
+        phase, share = self._phase_at(epochs)
+        learns = group["stage"] in (*self._learning(phase), None)
+        return phase.learning_rate * rise_and_fall(share) * group["gain"] * learns
+
+    def _phase_at(self, epochs: float) -> tuple[Phase, float]:
+        """The phase after this many epochs, and how much of it is done."""
         for phase in self.phases:
             if epochs < phase.epochs:
-                break
+                return phase, epochs / phase.epochs
             epochs -= phase.epochs
-        rate = phase.learning_rate * rise_and_fall(epochs / phase.epochs)
-        learning = sorted(phase.stages or range(len(self.cascade.stages)))
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = rate * group["gain"] * (group["stage"] in (*learning, None))
-        for index, stage in enumerate(self.cascade.stages):
-            if stage.training != (index in learning):
-                stage.train(index in learning)
-        return phase, learning
+        return self.phases[-1], 1
+
+    def _learning(self, phase: Phase) -> list[int]:
+        return sorted(phase.stages or range(len(self.cascade.stages)))
 
     def _losses(
         self, batch: Batch, phase: Phase, learning: list[int], seed: int
@@ -188,7 +201,9 @@ class GradientFit(CascadeFit):
             if phase.pretrain:
                 if index in learning:
                     features = stage.features(pyramid, shapes, cascade.reference)
-                    losses[index] = stage.regressor.reconstruction_error(features, phase.pretrain)
+                    losses[index] = cast(AutoEncoder, stage.regressor).reconstruction_error(
+                        features, phase.pretrain
+                    )
                 continue
             with torch.set_grad_enabled(index in learning or phase.end_to_end):
                 shapes = stage(pyramid, shapes, cascade.reference)

@@ -1,22 +1,29 @@
 """Updating a trained cascade under Lightning, one stage an epoch."""
 
 import copy
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LRScheduler
 
+from torch_align.formats.model_card import ModelCard
 from torch_align.geometry.schemes import SCHEMES
 from torch_align.inference.aligner import Aligner
 from torch_align.inference.loader import load
 from torch_align.models import Cascade
+from torch_align.solvers import DeltaR
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.update import JUDGE, Updater, UpdateRule
-from torch_align.training.landmark_fit import CascadeFit
+from torch_align.threads import own_threads
+from torch_align.training.cascade_fit import CascadeFit
 
 
 class _UndoOnError(Callback):
-    _before: dict[str, Any] | None = None
+    _before: dict[str, Tensor] | None = None
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._before = copy.deepcopy(module.state_dict())
@@ -43,6 +50,10 @@ class IncrementalFit(CascadeFit):
 
     Attributes:
         loaded: The whole model, where a name or file was given.
+
+    Examples:
+        >>> IncrementalFit("face5", UpdateRule(passes=2)).updater.rule.passes
+        2
     """
 
     def __init__(
@@ -65,51 +76,63 @@ class IncrementalFit(CascadeFit):
     def epochs(self) -> int:
         return len(self.updater.stages)
 
-    def parts(self) -> dict[str, Any]:
+    def parts(self) -> dict[str, nn.Module]:
         return self.loaded.parts() if self.loaded else super().parts()
+
+    def card(self, run: ModelCard) -> tuple[ModelCard, dict[str, Any]]:
+        if not self.loaded:
+            return super().card(run)
+        card = self.loaded.card.describing(self.parts()).updated(run.recipe)
+        card.description = run.description or card.description
+        card.licence = run.licence or card.licence
+        return card, card.updates[-1].setdefault("figures", {})
+
+    @property
+    def trained_cascade(self) -> Cascade:
+        """The data module gives the faces boxes that suit it."""
+        return self.cascade
+
+    def plan_boxes(self) -> None:
+        """An update leaves the model's kind of box as it is."""
 
     def setup(self, stage: str) -> None:
         # Only to spare users Lightning's warning about a loaded model's mode.
         self.train(stage == "fit")
 
-    @property
-    def trained_cascade(self) -> Cascade:
-        return self.cascade
-
     def configure_callbacks(self) -> Callback:
         return _UndoOnError()
 
-    def checked(self, fields: Any) -> Batch:
+    def checked(self, fields: Sequence[Any]) -> Batch:
         """Labels in another scheme, such as five points, count for the points that they share."""
         batch, scheme = Batch(*fields), self.cascade.scheme
-        declared = getattr(self.trainer.datamodule, "scheme", scheme)  # type: ignore[attr-defined]
+        declared = getattr(getattr(self.trainer, "datamodule", None), "scheme", scheme)
         fitting = [s for s in (declared, *SCHEMES.values()) if len(s) == batch.points.shape[1]]
         if fitting and fitting[0] != scheme:
             points, groups = scheme.adopt(batch.points, fitting[0]).tensor_split([len(scheme)], 1)
             batch = batch._replace(points=points, groups=groups)
         return super().checked(batch)
 
-    def configure_optimizers(self) -> Any:
+    def configure_optimizers(self) -> OptimizerLRScheduler:
         # Anew, which drops a failed run's samples.
         self.updater = Updater(self.cascade, self.updater.rule, self.judge)
         return self.updater.rule.optimiser(self.cascade)
 
-    def training_step(self, batch: Any, batch_idx: int) -> None:
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
         index = self.updater.stages[int(self.epochs_done)]
-        optimiser: Any = self.optimizers()
+        optimiser = cast(DeltaR, self.trainer.optimizers[0])
         self.cascade.eval()
         batch = self.checked(batch)
         labels = batch.targets(torch.zeros_like(batch.points), self.cascade.scheme)
         if labels.isinf().any() or (labels.isfinite().all(2).sum(1) < 2).any():
             raise ValueError("a face has an infinite point, or fewer than two that are not NaN")
-        with self.full_precision():
+        with self.full_precision(), own_threads():
             seed = self.step_seed(batch_idx)
-            samples = self.updater.add(index, batch, optimiser.optimizer, seed)
+            samples = self.updater.add(index, batch, optimiser, seed)
             if index != JUDGE:
                 self.log_samples(samples)
             if self.is_last_batch(batch_idx):
-                self.updater.adapt(index, optimiser.optimizer)
-                optimiser.step()
-                if schedule := self.lr_schedulers():
-                    schedule.step()  # type: ignore[union-attr, call-arg]
+                self.updater.adapt(index, optimiser)
+                self.step_solver()
+                for schedule in self.trainer.lr_scheduler_configs:
+                    cast(LRScheduler, schedule.scheduler).step()
                 self.finish_epoch()

@@ -1,16 +1,18 @@
-"""Training and calibrating the judge that scores a model's fits."""
+"""Training and calibrating the judge that scores a model's results."""
 
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
+from torchmetrics.aggregation import CatMetric
+from torchmetrics.functional.classification import binary_auroc
 from torchvision.ops import box_iou
 
-from torch_align.data import LandmarkDataModule, Source
-from torch_align.evaluation.metrics import area_under_roc
+from torch_align.data import Source
+from torch_align.formats.model_card import ModelCard
 from torch_align.geometry.boxes import box_size
 from torch_align.geometry.jitter import Jitter
 from torch_align.images.augmentation import Augmentation, Example, cut_out
@@ -25,7 +27,8 @@ from torch_align.solvers.convex import calibration
 from torch_align.solvers.judge_targets import SURE, excess_errors, judge_samples
 from torch_align.solvers.observation import starting_shapes
 from torch_align.solvers.statistics import summarise
-from torch_align.training.landmark_fit import LandmarkFit, rise_and_fall
+from torch_align.training.box_plan import BoxPlan
+from torch_align.training.landmark_fit import LandmarkFit
 
 _SCENE_AUGMENTATION = Augmentation(roll=8, turn=0, sizes=(30, 110), occlusion=0.1, blur=0.008)
 _LOWEST_CANDIDATE, _SMALLEST_FACE, _RANDOM_BOXES = 0.12, 22, 2
@@ -36,7 +39,7 @@ _BATCHES_TO_REMEMBER = 40
 
 
 class JudgeFit(LandmarkFit):
-    """Teaches a `Judge` which of a trained model's fits are good, and which are on no face.
+    """Teaches a `Judge` which of a trained model's results are good, and which are on no face.
 
     It ends by calibrating the score on the data's validation faces, augmented. The model must not
     have trained on those.
@@ -49,6 +52,10 @@ class JudgeFit(LandmarkFit):
             that the model's detector takes for faces.
         learning_rate: At its peak.
         detector: Replaces the model's detector, as in `load`.
+
+    Examples:
+        >>> JudgeFit("face68", epochs=3).judge.scheme.name
+        'ibug68'
     """
 
     def __init__(
@@ -65,7 +72,8 @@ class JudgeFit(LandmarkFit):
         landmarker = loaded.landmarker
         if epochs and (not isinstance(landmarker, Cascade) or landmarker.start_shape is None):
             raise TypeError(
-                "a judge learns from a HOG cascade; other models take one with epochs=0"
+                f"a judge learns from a HOG cascade, not a {type(landmarker).__name__}: other "
+                "models take a trained one, with epochs=0"
             )
         self.judge = judge or Judge(loaded.scheme)
         if self.judge.scheme != loaded.scheme:
@@ -76,14 +84,27 @@ class JudgeFit(LandmarkFit):
         loaded.judge = self.judge
         self.learning_epochs, self.scenes, self.learning_rate = epochs, scenes, learning_rate
         self._windows: list[list[Example]] = []
-        self._verdicts: list[tuple[Tensor, Tensor]] = []
+        # Rows of the two logits and the error.
+        self._judged = CatMetric(nan_strategy="disable")
 
     @property
     def epochs(self) -> int:
         return max(self.learning_epochs, 1)
 
-    def parts(self) -> dict[str, Any]:
+    def parts(self) -> dict[str, nn.Module]:
         return self.loaded.parts()
+
+    def learning_part(self) -> tuple[str, nn.Module]:
+        return "judge", self.judge
+
+    def card(self, run: ModelCard) -> tuple[ModelCard, dict[str, Any]]:
+        card = self.loaded.card.describing(self.parts())
+        card.recipe["judge"] = run.recipe
+        return card, card.figures.setdefault("judge", {})
+
+    def plan_boxes(self) -> BoxPlan | None:
+        landmarker = self.loaded.landmarker
+        return BoxPlan.of(landmarker) if isinstance(landmarker, Cascade) else super().plan_boxes()
 
     def configure_optimizers(self) -> MuonAdamW:
         network = self.judge.network
@@ -91,10 +112,10 @@ class JudgeFit(LandmarkFit):
         return MuonAdamW.over(hidden, self.parameters(), decay=0.08)
 
     def on_train_start(self) -> None:
-        data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
-        if self.trainer.world_size > 1 or not isinstance(data, LandmarkDataModule):
+        if self.trainer.world_size > 1 or not (data := self.data):
             raise ValueError("a judge trains in one process, on a LandmarkDataModule")
-        data.faces.required("validation")
+        super().on_train_start()
+        self._calibration_data = data.varied_validation(_CALIBRATION_COPIES)
         self.loaded.to(self.device).eval()
         reader, cascade = self.judge.reader, self.loaded.landmarker
         if not reader.reference.any():
@@ -107,16 +128,13 @@ class JudgeFit(LandmarkFit):
         if self.scenes and self.learning_epochs:
             self._windows = _scene_windows(self.scenes, data.faces.validation, self.loaded)
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
-        rate = self.learning_rate * rise_and_fall(self.progress(batch_idx) / self.epochs)
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
         if self.is_last_batch(batch_idx) or not self.learning_epochs:
             self.finish_epoch()
         if not self.learning_epochs:
             return None
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = rate
         with self.full_precision():
-            features, targets = self._lessons(self.checked(batch), self.step_seed(batch_idx))
+            features, targets = self._samples(self.checked(batch), self.step_seed(batch_idx))
         logits, known = self.judge.network(features).float(), ~targets.isnan()
         entropy = binary_cross_entropy_with_logits(logits[known], targets[known].sigmoid())
         sizes = targets[known[:, GOOD], GOOD]
@@ -125,68 +143,67 @@ class JudgeFit(LandmarkFit):
         self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(logits))
         return loss
 
-    def _lessons(self, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
-        """The judge's features of some fits, and their ideal logits."""
-        cascade: Any = self.loaded.landmarker
-        fits, ideal, _ = judge_samples(cascade, self.judge, batch, seed)
-        features, targets = [fits], [ideal]
+    def _samples(self, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
+        """The judge's features of some results, and their ideal logits."""
+        cascade = cast(Cascade, self.loaded.landmarker)
+        seen, ideal, _ = judge_samples(cascade, self.judge, batch, seed)
+        features, targets = [seen], [ideal]
         random = np.random.default_rng(abs(seed))
         for windows, logit in zip(self._windows, (SURE, -SURE), strict=False):
-            chosen = random.integers(len(windows), size=len(fits) // (24 if logit > 0 else 8) + 1)
+            chosen = random.integers(len(windows), size=len(seen) // (24 if logit > 0 else 8) + 1)
             varied = [_SCENE_AUGMENTATION(windows[i], self.scheme, random) for i in chosen]
             pyramid, start, _ = starting_shapes(
                 cascade, Batch.of(varied, self.scheme), 2, Jitter(), seed
             )
             features.append(self.judge.features(pyramid, cascade.refine(pyramid, start)[-1]))
-            targets.append(fits.new_tensor([torch.nan, logit]).expand(len(start), 2))
+            targets.append(seen.new_tensor([torch.nan, logit]).expand(len(start), 2))
         return torch.cat(features), torch.cat(targets)
 
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if not self.finished:
-            return
-        loader = self.trainer.datamodule.varied_validation(_CALIBRATION_COPIES)  # type: ignore[attr-defined]
-        with self.full_precision():
-            if self.learning_epochs:
-                self._remember()
-            for each in loader:
-                self.shapes(self.checked(each))
-            logits, errors = self._taken_verdicts()
-            on_face = logits[:, FACE] > 0
-            gain, shift = calibration(logits[on_face, GOOD], errors[on_face] <= 1)
-            output = self.judge.network.output
-            output.weight[GOOD] *= gain.item()
-            output.bias[GOOD] = output.bias[GOOD] * gain.item() + shift.item()
+    def finalise(self) -> None:
+        """Calibrate the score."""
+        if self.learning_epochs:
+            self._remember()
+        for batch in self._calibration_data:
+            self.shapes(self.checked(batch))
+        logits, errors = self._take_judged()
+        on_face = logits[:, FACE] > 0
+        gain, shift = calibration(logits[on_face, GOOD], errors[on_face] <= 1)
+        output = self.judge.network.output
+        output.weight[GOOD] *= gain.item()
+        output.bias[GOOD] = output.bias[GOOD] * gain.item() + shift.item()
 
     def _remember(self) -> None:
-        """Keep the statistics of the lessons, which an update rehearses."""
+        """Keep the statistics of the samples, which an update replays."""
         memory = self.judge.network.memory
         sums = NormalEquations.zeros(memory.length, 0, like=self.judge.reader.reference)
         for seed, batch in enumerate(islice(self.training_batches(), _BATCHES_TO_REMEMBER)):
-            features = self._lessons(batch, seed)[0]
+            features = self._samples(batch, seed)[0]
             sums.add(features, features[:, :0])
         memory["trained"], memory["updated"] = summarise(sums.gram, TRAINED_RANK), None
 
     def shapes(self, batch: Batch) -> Tensor:
-        fits = self.loaded.landmarker.locate(
+        located = self.loaded.landmarker.locate(
             batch.images, batch.boxes.numpy(force=True), judge=self.judge
         )
-        errors = excess_errors(fits.points, batch.targets(fits.points, self.scheme), self.scheme)
-        self._verdicts.append((fits.logits.cpu(), errors.cpu()))  # type: ignore[union-attr]
-        return fits.points[None]
+        errors = excess_errors(
+            located.points, batch.targets(located.points, self.scheme), self.scheme
+        )
+        assert located.logits is not None
+        self._judged.update(torch.cat((located.logits, errors[:, None]), 1))
+        return located.points[None]
 
-    def _taken_verdicts(self) -> tuple[Tensor, Tensor]:
-        verdicts, self._verdicts = self._verdicts, []
-        logits, errors = map(torch.cat, zip(*verdicts, strict=True))
-        return logits, errors
+    def _take_judged(self) -> tuple[Tensor, Tensor]:
+        rows = self._judged.compute().view(-1, 3).cpu()
+        self._judged.reset()
+        return rows[:, :2], rows[:, 2]
 
     def _log_report(self, split: str) -> None:
         super()._log_report(split)
-        if self._verdicts:
-            logits, errors = self._taken_verdicts()
+        if self._judged.update_called:
+            logits, errors = self._take_judged()
             # Few plain faces fail, so the worst tenth stands in for failures.
-            self.log(
-                f"{split}/auroc", area_under_roc(logits[:, GOOD], errors < errors.nanquantile(0.9))
-            )
+            is_good = errors < errors.nanquantile(0.9)
+            self.log(f"{split}/auroc", binary_auroc(logits[:, GOOD].double().sigmoid(), is_good))
 
 
 def _scene_windows(source: Source, validation: float, model: Aligner) -> list[list[Example]]:

@@ -1,69 +1,106 @@
 """What every way of training on landmarks shares: a plan of epochs, validation and reports."""
 
-import copy
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_warn
-from torch import Tensor
-from torch.utils.data import DataLoader
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import DataLoader, IterableDataset
 
+from torch_align.data import LandmarkDataModule
+from torch_align.data.boxes import stacked_boxes, stacked_points
 from torch_align.data.loading import current_seed
 from torch_align.evaluation.metrics import summarise
+from torch_align.formats.labels.labels import LabelledFace, Split
+from torch_align.formats.model_card import ModelCard
+from torch_align.geometry.boxes import extent
 from torch_align.geometry.errors import failure_threshold, normalised_errors
-from torch_align.geometry.jitter import Jitter
 from torch_align.geometry.schemes import Scheme
-from torch_align.models import Cascade
+from torch_align.images.picture import Picture
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.distributed import gather
-from torch_align.solvers.observation import Samples
+from torch_align.training.box_plan import SAMPLE, BoxPlan, face_boxes
 from torch_align.training.report import FitReport
 
-# The mean shape of this many faces is within a fraction of a pixel of everyone's.
-_FACES_FOR_REFERENCE = 4000
 _WARM_UP = 0.03
 
 
 def rise_and_fall(share: float) -> float:
     """The share of its peak that a learning rate has, this far through its training."""
-    return min(share / _WARM_UP, (1 - share) / (1 - _WARM_UP))
+    return max(0, min(share / _WARM_UP, (1 - share) / (1 - _WARM_UP)))
 
 
 class LandmarkFit(LightningModule):
     """The base of the LightningModules that train on `Batch`es.
 
     Each has a plan of some `epochs`, and stops the Trainer when they are done.
+
+    Args:
+        scheme: What the model's points mean.
+        normaliser: For the validation error; by default the scheme's first.
     """
 
     epochs_done: Tensor
+    learning_rate: float
 
     def __init__(self, scheme: Scheme, normaliser: str | None = None) -> None:
         super().__init__()
         self.scheme, self.normaliser = scheme, scheme.normaliser_name(normaliser)
         self._report = FitReport(scheme)
         self.register_buffer("epochs_done", torch.tensor(0))
+        self.box_plan: BoxPlan | None = None
+        self._schedule: LambdaLR | None = None
 
     @property
     def epochs(self) -> int:
+        """How many the training takes."""
         raise NotImplementedError
 
-    def parts(self) -> dict[str, Any]:
+    def parts(self) -> dict[str, nn.Module]:
         """The modules that go into the model's file."""
         raise NotImplementedError
+
+    def learning_part(self) -> tuple[str, nn.Module]:
+        """The one of `parts` that is trained, with its name."""
+        return "landmarker", self.parts()["landmarker"]
+
+    def card(self, run: ModelCard) -> tuple[ModelCard, dict[str, Any]]:
+        """The model's card, given this run's own, and the place in it for this run's figures."""
+        return run, run.figures
+
+    def finalise(self) -> None:
+        """The work that follows the last step, however early that is."""
+
+    def rate(self, epochs: float, group: dict[str, Any]) -> float:
+        """The learning rate of one of the optimiser's groups, after this many epochs."""
+        return self.learning_rate * rise_and_fall(epochs / self.epochs)
 
     def shapes(self, batch: Batch) -> Tensor:
         """The (stages, B, L, 2) shapes on the way to the model's result, which is the last."""
         raise NotImplementedError
 
     @property
+    def data(self) -> LandmarkDataModule | None:
+        """The Trainer's data module, unless it has other loaders."""
+        data = getattr(self.trainer, "datamodule", None)
+        return data if isinstance(data, LandmarkDataModule) else None
+
+    @property
     def finished(self) -> bool:
+        """Whether all of the `epochs` are done."""
         return int(self.epochs_done) >= self.epochs
 
     def is_last_batch(self, batch_idx: int) -> bool:
+        """Whether this step ends its epoch."""
         return self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches
 
     def finish_epoch(self) -> None:
@@ -71,7 +108,7 @@ class LandmarkFit(LightningModule):
         self.epochs_done += 1
         self.trainer.should_stop |= self.finished
 
-    def checked(self, fields: Any) -> Batch:
+    def checked(self, fields: Sequence[Any]) -> Batch:
         """A loader's batch, once it is known to have the model's points."""
         batch, scheme = Batch(*fields), self.scheme
         if batch.points.shape[1] != len(scheme):
@@ -79,22 +116,96 @@ class LandmarkFit(LightningModule):
                 f"the data has {batch.points.shape[1]} points a face, but the model's scheme, "
                 f"{scheme.name!r}, has {len(scheme)}"
             )
+        if self.box_plan and not self.data and len(batch.boxes):
+            points, boxes = batch.points.cpu().float(), batch.boxes.cpu().float()
+            boxes = self.box_plan(points, boxes, scheme, self.trainer.training)
+            return batch._replace(boxes=boxes.to(batch.points))
         return batch
 
     def training_batches(self) -> Iterator[Batch]:
         """A pass over the training data that leaves the Trainer's own where it is."""
-        loader = copy.copy(self.trainer.train_dataloader)
-        if isinstance(loader, DataLoader):
-            loader._iterator = None  # With persistent workers, there is one for all passes.
+        loader = self.trainer.train_dataloader
+        if isinstance(loader, DataLoader) and loader.persistent_workers:  # It has one iterator.
+            is_stream = isinstance(loader.dataset, IterableDataset)
+            batches = None if is_stream else loader.batch_sampler
+            loader = DataLoader(
+                loader.dataset,
+                batch_size=1 if batches else loader.batch_size,
+                sampler=None if batches or is_stream else loader.sampler,
+                batch_sampler=batches,
+                num_workers=loader.num_workers,
+                collate_fn=loader.collate_fn,
+                worker_init_fn=loader.worker_init_fn,
+            )
         return map(self.checked, loader or ())
 
-    def progress(self, batch_idx: int) -> float:
-        """The epochs done, in the middle of this step."""
-        if self.trainer.num_training_batches == float("inf"):
+    def plan_boxes(self) -> BoxPlan | None:
+        """By default, the model starts from the detector's own kind of box."""
+        scheme, points, _, detections = self.survey_boxes()
+        return BoxPlan.measure(scheme, points, None, detections)
+
+    def survey_boxes(self) -> tuple[Scheme, Tensor, Tensor, Tensor]:
+        """The training faces' scheme, their (N, L, 2) points, and their own and `face_boxes`."""
+        if data := self.data:
+            faces, scheme = data.faces.required("train"), data.faces.scheme
+            points, boxes = stacked_points(faces), stacked_boxes(faces)
+            chosen = np.linspace(0, len(faces) - 1, min(len(faces), SAMPLE), dtype=int).tolist()
+            # Their own boxes may be flat, which `load` refuses.
+            around = (extent(points) + torch.tensor([-2, -2, 2, 2])).numpy()
+            pictures = ((i, replace(faces[i], box=around[i]).load()[0]) for i in chosen)
+            return scheme, points, boxes, face_boxes(scheme, points, pictures, data.faces.detector)
+        parts: list[tuple[Tensor, Tensor, Tensor]] = []
+        for batch in self.training_batches():
+            points, images = batch.points.cpu().float(), map(Picture, batch.images[:SAMPLE])
+            detections = face_boxes(self.scheme, points, enumerate(images))
+            parts += gather((points, batch.boxes.cpu().float(), detections))
+            if sum(len(part[0]) for part in parts) >= SAMPLE:
+                break
+        points, boxes, detections = map(torch.cat, zip(*parts, strict=True))
+        return self.scheme, points, boxes, detections
+
+    def adjust_boxes(
+        self, faces: list[LabelledFace], scheme: Scheme, split: Split
+    ) -> list[LabelledFace]:
+        """The data module passes each set's faces through this, before it cuts them out."""
+        if not (self.box_plan and faces):
+            return faces
+        points, given = stacked_points(faces), stacked_boxes(faces)
+        boxes = self.box_plan(points, given, scheme, split == "train").numpy()
+        return [replace(face, box=box) for face, box in zip(faces, boxes, strict=True)]
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            self.box_plan = self.plan_boxes() if self.data else None
+
+    def on_train_start(self) -> None:
+        if not self.data:
+            self.box_plan = self.plan_boxes()
+        if self.automatic_optimization:
+            self._schedule = self._new_schedule()
+
+    def _new_schedule(self) -> LambdaLR:
+        """Made only now, when the epoch's length and a checkpoint's progress are known."""
+        trainer, optimiser = self.trainer, self.trainer.optimizers[0]
+        if math.isinf(trainer.num_training_batches):
             raise ValueError(
                 f"{type(self).__name__} needs a loader with a length, or limit_train_batches"
             )
-        return int(self.epochs_done) + (batch_idx + 0.5) / self.trainer.num_training_batches
+        steps = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+        in_epoch = trainer.global_step % steps if trainer.ckpt_path else 0
+
+        def rate(group: dict[str, Any], step: int) -> float:
+            return self.rate((step + 0.5) / steps, group)
+
+        for group in optimiser.param_groups:
+            group["initial_lr"] = 1.0
+        rates = [partial(rate, group) for group in optimiser.param_groups]
+        return LambdaLR(optimiser, [*rates], int(self.epochs_done) * steps + in_epoch - 1)
+
+    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
+        super().optimizer_step(*arguments, **options)
+        if self._schedule:
+            self._schedule.step()
 
     def step_seed(self, batch_idx: int) -> int:
         """Depends on the run's seed and this step alone, so that a resumed run draws the same."""
@@ -106,15 +217,23 @@ class LandmarkFit(LightningModule):
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             yield
 
-    def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
+    def on_train_batch_start(self, batch: object, batch_idx: int) -> int | None:
         if self.finished:
             self.trainer.should_stop = True
         return -1 if self.finished else None
 
+    def on_train_batch_end(self, outputs: object, batch: object, batch_idx: int) -> None:
+        if self.finished:  # Not later, so that the last checkpoint has it.
+            with self.full_precision():
+                self.finalise()
+
     def on_train_end(self) -> None:
+        self._schedule = None
         if not self.finished:
+            with self.full_precision():
+                self.finalise()
             done = f"{int(self.epochs_done)} of {self.epochs} epochs"
-            rank_zero_warn(f"the model is not ready after only {done}: raise max_epochs")
+            rank_zero_warn(f"the training ended after only {done}")
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         batch, scheme = self.checked(batch), self.scheme
@@ -151,38 +270,3 @@ class LandmarkFit(LightningModule):
         for logger in self.loggers:
             if isinstance(logger, TensorBoardLogger):
                 report.write(logger.experiment, split, self.global_step, self.normaliser, failure)
-
-
-class CascadeFit(LandmarkFit):
-    """The base of those that train a `Cascade`. It sets the reference face, if there is none."""
-
-    def __init__(self, cascade: Cascade, jitter: Jitter, normaliser: str | None = None) -> None:
-        super().__init__(cascade.scheme, normaliser)
-        self.cascade, self.jitter = cascade, jitter
-
-    def parts(self) -> dict[str, Any]:
-        return {"landmarker": self.cascade}
-
-    def shapes(self, batch: Batch) -> Tensor:
-        return self.cascade(batch.images, batch.boxes, every_stage=True)
-
-    def log_samples(self, samples: Samples) -> None:
-        errors = 100 * samples.errors() / self.cascade.reference_size
-        options: Any = {"on_step": False, "on_epoch": True, "sync_dist": True}
-        self.log(
-            "train/error_before_stage",
-            errors.mean().nan_to_num(),
-            batch_size=len(errors),
-            **options,
-        )
-
-    def on_train_start(self) -> None:
-        if self.cascade.reference.any():
-            return
-        parts = []
-        for batch in self.training_batches():
-            own = slice(None) if batch.sources is None else batch.sources == 0
-            parts += gather((batch.points[own], batch.boxes[own]))
-            if sum(len(points) for points, _ in parts) >= _FACES_FOR_REFERENCE:
-                break
-        self.cascade.set_shapes(*map(torch.cat, zip(*parts, strict=True)))

@@ -1,10 +1,10 @@
 """Training MTCNN's three nets."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, smooth_l1_loss
 from torchvision.ops import box_iou
 
@@ -15,7 +15,7 @@ from torch_align.models.detectors.base import DEFAULT_MIN_FACE
 from torch_align.models.detectors.mtcnn import Net, cut_windows, squared, window_sides
 from torch_align.solvers import MuonAdamW
 from torch_align.solvers.batch import Batch
-from torch_align.training.landmark_fit import LandmarkFit, rise_and_fall
+from torch_align.training.landmark_fit import LandmarkFit
 
 # The overlaps under which a window is no face, from which it is part of one, and a face.
 _NEGATIVE, _PART, _POSITIVE = 0.3, 0.4, 0.65
@@ -24,7 +24,7 @@ _HARD_SHARE = 0.7
 # For each net: how far each of its windows on a labelled face strays, in sides.
 _STRAYS = ((0.07, 0.15, 0.6), (0.08, 0.2), (0.065,))
 # For each net: mined windows beside each labelled face, and how many it keeps.
-_MINED_SHARES, _MOST_MINED = (2.0, 1.0, 0.3), 60_000
+_MINED_SHARES, _MAX_MINED = (2.0, 1.0, 0.3), 60_000
 _SCENES_AN_EPOCH, _WINDOWS_A_SCENE = 150, 80
 _POINT_WEIGHT = 6.0
 
@@ -41,7 +41,7 @@ class Windows(NamedTuple):
     def join(cls, parts: "list[Windows]") -> "Windows":
         return cls(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
-    def take(self, rows: Any) -> "Windows":
+    def take(self, rows: Tensor | slice) -> "Windows":
         return Windows(*(column[rows] for column in self))
 
 
@@ -64,6 +64,10 @@ class MTCNNFit(LandmarkFit):
         epochs: Its length.
         scenes: Pictures with every face labelled. Without them it learns little of backgrounds.
         learning_rate: At its peak.
+
+    Examples:
+        >>> MTCNNFit(MTCNN(), epochs=3).epochs
+        3
     """
 
     def __init__(
@@ -86,7 +90,7 @@ class MTCNNFit(LandmarkFit):
     def nets(self) -> tuple[Net, ...]:
         return self.mtcnn.pnet, self.mtcnn.rnet, self.mtcnn.onet
 
-    def parts(self) -> dict[str, Any]:
+    def parts(self) -> dict[str, nn.Module]:
         return {"landmarker": self.mtcnn}
 
     def shapes(self, batch: Batch) -> Tensor:
@@ -99,17 +103,14 @@ class MTCNNFit(LandmarkFit):
         hidden = [p for layer in layers for p in layer.parameters() if p.ndim > 1]
         return MuonAdamW.over(hidden, self.parameters(), decay=0.05)
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         batch, losses = self.checked(batch), {}
-        rate = self.learning_rate * rise_and_fall(self.progress(batch_idx) / self.epochs)
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = rate
         with self.full_precision(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.step_seed(batch_idx) + self.global_rank)
             if batch_idx == 0 and self.scenes:
                 self._mine()
-            lessons = [self._lessons(batch, index) for index in range(len(self.nets))]
-        for name, net, windows in zip("pro", self.nets, lessons, strict=True):
+            samples = [self._samples(batch, index) for index in range(len(self.nets))]
+        for name, net, windows in zip("pro", self.nets, samples, strict=True):
             losses[f"train/loss_{name}net"] = _loss(net, windows)
         self.log_dict(
             losses, on_step=False, on_epoch=True, batch_size=len(batch.images), sync_dist=True
@@ -118,7 +119,7 @@ class MTCNNFit(LandmarkFit):
             self.finish_epoch()
         return torch.stack(list(losses.values())).sum()
 
-    def _lessons(self, batch: Batch, index: int) -> Windows:
+    def _samples(self, batch: Batch, index: int) -> Windows:
         strays, side = batch.boxes.new_tensor(_STRAYS[index]), self.nets[index].side
         faces = batch.repeat_faces(len(strays))
         squares = squared(faces.boxes)
@@ -150,16 +151,14 @@ class MTCNNFit(LandmarkFit):
             )
             first = second = random = torch.cat((starts, starts + sides), 1).to(image) + 1
             if self.epochs_done:  # Untrained nets pass everything.
-                first, second = (
-                    (first := self.mtcnn.propose(image, DEFAULT_MIN_FACE)),
-                    self.mtcnn.refine(image, first),
-                )
+                first = self.mtcnn.propose(image, DEFAULT_MIN_FACE)
+                second = self.mtcnn.refine(image, first)
             tried = (torch.cat((random, first)), first, torch.cat((second, first[:4])))
             for net, windows, own in zip(self.nets, tried, found, strict=True):
                 windows = windows[torch.randperm(len(windows))[:_WINDOWS_A_SCENE]]
                 own.append(_in_scene(image, windows, boxes, net.side, upright=turn < 2))
         pairs = zip(found, self._mined, strict=True)
-        self._mined = [[Windows.join(new + old).take(slice(_MOST_MINED))] for new, old in pairs]
+        self._mined = [[Windows.join(new + old).take(slice(_MAX_MINED))] for new, old in pairs]
 
 
 def _in_scene(image: Tensor, windows: Tensor, boxes: Tensor, side: int, upright: bool) -> Windows:

@@ -15,7 +15,7 @@ from torch_align.solvers.batch import Batch
 _SHOWN = 8
 
 
-class _Fit(NamedTuple):
+class _Face(NamedTuple):
     error: float
     image: Tensor
     points: Tensor
@@ -29,8 +29,8 @@ class FitReport:
     def __init__(self, scheme: Scheme) -> None:
         self.scheme, self.unscored = scheme, 0
         self._errors: list[Tensor] = []
-        self._typical: list[_Fit] = []
-        self._worst: list[_Fit] = []
+        self._typical: list[_Face] = []
+        self._worst: list[_Face] = []
 
     def __len__(self) -> int:
         return sum(errors.shape[1] for errors in self._errors)
@@ -48,17 +48,18 @@ class FitReport:
         faces = zip(
             errors[-1].tolist(), batch.images, points, batch.points, batch.boxes, strict=True
         )
-        fits = [_Fit(*face) for face in faces if not np.isnan(face[0])]
-        if fits:
+        shown = [_Face(*face) for face in faces if not np.isnan(face[0])]
+        if shown:
             median = self.errors[-1].median().item()
-            self._typical = sorted(self._typical + fits, key=lambda f: abs(f.error - median))[
+            self._typical = sorted(self._typical + shown, key=lambda f: abs(f.error - median))[
                 :_SHOWN
             ]
-            self._worst = sorted(self._worst + fits, key=lambda f: -f.error)[:_SHOWN]
+            self._worst = sorted(self._worst + shown, key=lambda f: -f.error)[:_SHOWN]
 
     def write(
         self, writer: SummaryWriter, split: str, step: int, normaliser: str, failure: float
     ) -> None:
+        """Add the figures and overlays under `split`, with a line at the `failure` threshold."""
         errors, label = self.errors, f"NME (% of {normaliser})"
         by_stage = Figure(figsize=(5, 3.5), layout="constrained")
         axes = by_stage.subplots()
@@ -73,11 +74,11 @@ class FitReport:
         axes.axvline(failure, color="grey", linestyle=":")
         writer.add_figure(f"{split}/cumulative_error", curve, step, close=False)
 
-        for name, fits in (("typical", self._typical), ("worst", self._worst)):
+        for name, shown in (("typical", self._typical), ("worst", self._worst)):
             tiles = [
                 draw_tile(
-                    fit.image, fit.box, fit.points, fit.labels, self.scheme, f"{fit.error:.1f}"
+                    face.image, face.box, face.points, face.labels, self.scheme, f"{face.error:.1f}"
                 )
-                for fit in fits
+                for face in shown
             ]
             writer.add_image(f"{split}/{name}_faces", np.hstack(tiles), step, dataformats="HWC")

@@ -1,0 +1,90 @@
+"""What the ways of training a cascade share: its reference face, its start and its boxes."""
+
+from typing import cast
+
+import torch
+from lightning.pytorch.core.optimizer import LightningOptimizer
+from torch import Tensor, nn
+
+from torch_align.geometry.jitter import Jitter
+from torch_align.models import Cascade
+from torch_align.solvers.batch import Batch
+from torch_align.solvers.distributed import gather
+from torch_align.solvers.observation import Samples
+from torch_align.training.box_plan import BoxPlan
+from torch_align.training.landmark_fit import LandmarkFit
+
+# The mean shape of this many faces is within a fraction of a pixel of everyone's.
+_FACES_FOR_REFERENCE = 4000
+
+
+class CascadeFit(LandmarkFit):
+    """The base of those that train a `Cascade`.
+
+    It sets the reference face, if there is none, and the cascade's `usual_box`.
+
+    Args:
+        cascade: The model, trained in place.
+        jitter: How the starting shapes are moved.
+        normaliser: For the validation error; by default the scheme's first.
+    """
+
+    def __init__(self, cascade: Cascade, jitter: Jitter, normaliser: str | None = None) -> None:
+        super().__init__(cascade.scheme, normaliser)
+        self.cascade, self.jitter, self._is_new = cascade, jitter, False
+
+    def parts(self) -> dict[str, nn.Module]:
+        return {"landmarker": self.cascade}
+
+    def shapes(self, batch: Batch) -> Tensor:
+        return self.cascade(batch.images, batch.boxes, every_stage=True)
+
+    def log_samples(self, samples: Samples) -> None:
+        """Log the error of the shapes that a stage was given."""
+        errors = 100 * samples.errors() / self.cascade.reference_size
+        name, error = "train/error_before_stage", errors.mean().nan_to_num()
+        self.log(name, error, on_step=False, on_epoch=True, sync_dist=True, batch_size=len(errors))
+
+    def step_solver(self, **options: object) -> None:
+        """Solve through Lightning's wrapper, which counts the step."""
+        cast(LightningOptimizer, self.optimizers()).step(None, **options)
+
+    def setup(self, stage: str) -> None:
+        # Before a checkpoint is loaded, so that a resumed run plans the same boxes.
+        self._is_new = not self.cascade.reference.any()
+        super().setup(stage)
+
+    def plan_boxes(self) -> BoxPlan | None:
+        if self.data and self.data.view:  # The views of a model share their boxes.
+            return super().plan_boxes()
+        if not self._is_new and self.cascade.usual_box.abs().ne(0.5).any():
+            return BoxPlan.of(self.cascade)
+        scheme, points, boxes, detections = self.survey_boxes()
+        if len(scheme) != len(self.scheme):
+            return None  # `checked` refuses it.
+        if not self._is_new:
+            boxes = self.cascade.boxes_for(points)
+        plan = BoxPlan.measure(scheme, points, boxes, detections)
+        return None if plan and plan.replace_all and not self._is_new else plan
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        cascade, parts = self.cascade, []
+        if not cascade.reference.any():
+            for batch in self.training_batches():
+                own = slice(None) if batch.sources is None else batch.sources == 0
+                parts += gather((batch.points[own], batch.boxes[own]))
+                if sum(len(points) for points, _ in parts) >= _FACES_FOR_REFERENCE:
+                    break
+            cascade.set_shapes(*map(torch.cat, zip(*parts, strict=True)))
+        if self.box_plan:
+            cascade.usual_box.copy_(self.box_plan.kind.usual_box)
+        self._try_every_stage()
+
+    def _try_every_stage(self) -> None:
+        """A part that cannot run fails now, and not when its turn comes."""
+        modes = {module: module.training for module in self.cascade.modules()}
+        with self.full_precision():
+            self.cascade.eval()(torch.zeros(2, 1, 64, 64), [[8, 8, 56, 56]] * 2, every_stage=True)
+        for module, mode in modes.items():
+            module.training = mode
