@@ -18,7 +18,8 @@ test: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) $(TESTS)
 
 test-lowest: $(LOWEST)/.installed-lowest
-	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(PYTEST) $(TESTS)
+	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels \
+		$(LOWEST)/bin/python $(PYTEST) $(TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -32,11 +33,11 @@ docs: $(VENV)/.installed-dev
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet $(EDITABLE) .
+	$(BIN)/python -m pip install --quiet --no-compile $(EDITABLE) .
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet $(EDITABLE) ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile $(EDITABLE) ".[dev]"
 	touch $@
 
 # The lowest version of each dependency that pyproject.toml allows. They need Python 3.11 or 3.12.
