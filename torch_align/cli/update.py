@@ -89,7 +89,7 @@ def _update(options: argparse.Namespace) -> None:
         known = scheme.normaliser(usual, labels, stacked_boxes(aside)) > 0
         normaliser = usual if known.all() else BOX_NORMALISER
         before = face_errors(aligner, aside, data.scheme, normaliser).mean().item()
-    else:
+    elif options.set_aside:
         print("torch-align: too few faces to set any aside, so none are scored", file=sys.stderr)
 
     paths, points = [face.path for face in faces], [face.points for face in faces]

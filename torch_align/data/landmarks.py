@@ -22,6 +22,7 @@ from torch_align.geometry.similarity import fit_similarity, procrustes_mean
 from torch_align.geometry.symmetry import in_box_units, with_pairs
 from torch_align.images.augmentation import Augmentation, Example, cut_out
 from torch_align.images.picture import Channels, ImageLike
+from torch_align.inference.detectors import DetectorLike
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.given_faces import GivenFaces, PointsLike
 
@@ -165,7 +166,7 @@ class LandmarkDataModule(LightningDataModule):
         exclude: list[str] | None = None,
         validation: float = 0.1,
         scheme: Scheme | str | None = None,
-        detector: Any = None,
+        detector: DetectorLike | None = None,
         others: list[OtherFaces] | None = None,
         epoch_size: int | None = None,
         rare_shapes: int = 1,
@@ -315,9 +316,11 @@ class LandmarkDataModule(LightningDataModule):
         )
 
     def val_dataloader(self) -> DataLoader[list[Item]] | list[DataLoader[list[Item]]]:
+        """The validation faces as they are, if there are any."""
         return self._plain_loader("validation") if self.faces.split("validation") else []
 
     def test_dataloader(self) -> DataLoader[list[Item]]:
+        """The test faces as they are."""
         return self._plain_loader("test")
 
     def varied_validation(self, copies: int) -> DataLoader[list[Item]]:

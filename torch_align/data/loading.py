@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from lightning import LightningDataModule, Trainer
-from torch.utils.data import Dataset, DistributedSampler
+from torch.utils.data import Dataset, DistributedSampler, TensorDataset
 
 from torch_align.threads import map_threads
 
@@ -38,7 +38,7 @@ class EpochSampler(DistributedSampler[Draw]):
     """
 
     def __init__(self, parts: Sequence[tuple[range, int]], data: LightningDataModule) -> None:
-        super().__init__([], num_replicas=1, rank=0)  # type: ignore[arg-type]
+        super().__init__(TensorDataset(torch.empty(0)), num_replicas=1, rank=0)
         self.parts, self.data, self.seed = parts, data, current_seed()
         if data.trainer:  # Unseeded processes would each shuffle in their own way.
             self.seed = data.trainer.strategy.broadcast(self.seed)
@@ -77,9 +77,9 @@ class RandomDataset(Dataset[Item], Generic[Item]):
     def make(self, index: int, random: np.random.Generator) -> Item:
         raise NotImplementedError
 
-    def __getitem__(self, index: Any) -> Item:
+    def __getitem__(self, index: Draw | int) -> Item:
         draw = index if isinstance(index, Draw) else Draw(0, 0, index)
         return self.make(draw.item, np.random.default_rng([*draw, 1]))
 
-    def __getitems__(self, indices: Sequence[Any]) -> list[Item]:
+    def __getitems__(self, indices: Sequence[Draw | int]) -> list[Item]:
         return map_threads(self.__getitem__, indices[self.share])

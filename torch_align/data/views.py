@@ -22,6 +22,9 @@ class View:
         yaw: In degrees. Unless it is 0, faces that look the other way are mirrored to join in.
         reach: How many degrees from it a face may be.
         template: The points that the view keeps: a scheme of some of the 68, or its name.
+
+    >>> View(yaw=90, reach=35, template="profile").scheme.name
+    'profile'
     """
 
     yaw: float
@@ -30,6 +33,7 @@ class View:
 
     @property
     def scheme(self) -> Scheme:
+        """The points that the view keeps."""
         return get_scheme(self.template)
 
     def select(self, data: FaceSet, split: Split) -> list[LabelledFace]:

@@ -16,7 +16,7 @@ import torch
 from torch_align.arrays import Array
 from torch_align.files import write_atomically
 from torch_align.formats.model_file import ModelFileError
-from torch_align.geometry.schemes import MOST_POINTS, guess_scheme
+from torch_align.geometry.schemes import MAX_POINTS, guess_scheme
 from torch_align.models import Forest, Landmarker, Pixels, Stage, TreeCascade
 from torch_align.models.features.pixels import MAX_PIXELS
 from torch_align.models.regressors.forest import MAX_DEPTH
@@ -90,7 +90,7 @@ def read_dlib(path: str | os.PathLike[str]) -> TreeCascade:
 
 def _read(reader: _Reader) -> TreeCascade:
     reader.size("as its version", 1, 1)
-    width = -reader.size("as its count of coordinates", -2 * MOST_POINTS, -2, peek=True)
+    width = -reader.size("as its count of coordinates", -2 * MAX_POINTS, -2, peek=True)
     if width % 2:
         raise ValueError(f"its shape has {width} coordinates")
     mean = _bounded(reader.records(_column(width))).view(-1, 2)

@@ -17,6 +17,9 @@ class Jitter:
         shift: Along each axis, in sizes of the shape.
         scale: Of the logarithm of the change in size.
         roll: In degrees.
+
+    >>> Jitter(shift=0.1)(torch.rand(8, 5, 2)).shape
+    torch.Size([8, 5, 2])
     """
 
     shift: float = 0.05
@@ -24,7 +27,15 @@ class Jitter:
     roll: float = 4.0
 
     def __call__(self, shapes: Tensor, noise: Tensor | None = None) -> Tensor:
-        """Move each of (B, L, 2) shapes, by new or given (B, 4) standard normal noise."""
+        """Move each shape.
+
+        Args:
+            shapes: (B, L, 2)
+            noise: (B, 4) standard normal values. By default, new ones.
+
+        Returns:
+            (B, L, 2)
+        """
         noise = (torch.randn(len(shapes), 4) if noise is None else noise).to(shapes)
         centre = shapes.mean(1)
         size = (shapes.amax(1) - shapes.amin(1)).mean(1, keepdim=True)

@@ -10,7 +10,7 @@ from torch_align.arrays import Array
 from torch_align.geometry.boxes import box_size, extent
 
 BOX_NORMALISER = "box"
-MOST_POINTS = 10_000
+MAX_POINTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Scheme:
     pairs: list[list[str]] | None = None
 
     def __post_init__(self) -> None:
-        if len(self) > MOST_POINTS:
-            raise ValueError(f"scheme {self.name!r} is past the limit of {MOST_POINTS:,} points")
+        if len(self) > MAX_POINTS:
+            raise ValueError(f"scheme {self.name!r} is past the limit of {MAX_POINTS:,} points")
         if not len(self) or len(set(self.names)) != len(self):
             raise ValueError(
                 f"scheme {self.name!r} has the names {self.names}: give some, each named once"
@@ -61,6 +61,8 @@ class Scheme:
                     "each pair, and no name in two pairs"
                 )
             unpaired.difference_update(pair)
+        if self.pairs:  # As a model's file gives them back, so that the two compare equal.
+            object.__setattr__(self, "pairs", [list(pair) for pair in self.pairs])
 
     def __len__(self) -> int:
         return len(self.names)
@@ -111,7 +113,14 @@ class Scheme:
         raise ValueError(f"scheme {self.name!r} ({len(self)} points) has no point {name!r}")
 
     def convert(self, points: Tensor | Array, target: "Scheme") -> Tensor:
-        """This scheme's (..., L, 2) points as those of a smaller one.
+        """This scheme's points as those of a smaller one.
+
+        Args:
+            points: (..., L, 2)
+            target: A scheme of M of this one's points or groups.
+
+        Returns:
+            (..., M, 2)
 
         >>> IBUG68.convert(torch.zeros(68, 2), FIVE).shape
         torch.Size([5, 2])
@@ -139,7 +148,14 @@ class Scheme:
         return Scheme(self.name, [*self.names, *self.groups], pairs=pairs)
 
     def adopt(self, points: Tensor, source: "Scheme") -> Tensor:
-        """Another scheme's (..., M, 2) points as those of `with_groups`, NaN where it has none.
+        """Another scheme's points as this one's, matched by name.
+
+        Args:
+            points: (..., M, 2)
+            source: Their scheme.
+
+        Returns:
+            (..., L + G, 2) in the order of `with_groups`, NaN where `source` has no such point.
 
         >>> IBUG68.adopt(torch.zeros(5, 2), FIVE).isfinite().all(1).nonzero().flatten()
         tensor([30, 48, 54, 68, 69])

@@ -26,6 +26,7 @@ class Example(NamedTuple):
     box: Array
 
     def mirrored(self, scheme: Scheme) -> "Example":
+        """Flipped from left to right, with each point in its partner's place."""
         flip = np.array([[self.pixels.shape[1] - 1, 0], [-1, 1]], np.float32)
         points, corners = (flip[0] + flip[1] * p for p in (self.points, self.box.reshape(2, 2)))
         return Example(cv2.flip(self.pixels, 1), points[scheme.mirror], np.sort(corners, 0).ravel())
@@ -105,6 +106,12 @@ class Augmentation:
         gamma: The largest change in the logarithm of gamma, and the largest loss of contrast.
         blur: The largest standard deviation of a blur.
         noise: The largest standard deviation of added noise, in grey levels.
+
+    >>> from torch_align import FIVE
+    >>> points = np.array([[30, 30], [70, 30], [50, 50], [35, 70], [65, 70]], np.float32)
+    >>> face = Example(np.zeros((100, 100), np.uint8), points, np.array([10.0, 10, 90, 90]))
+    >>> Augmentation(sizes=(64, 64))(face, FIVE, np.random.default_rng(0)).pixels.shape
+    (128, 128)
     """
 
     mirror: bool = True
@@ -123,7 +130,14 @@ class Augmentation:
     def __call__(
         self, face: Example, scheme: Scheme, random: np.random.Generator, other: Array | None = None
     ) -> Example:
-        """A varied copy. `other` is the grey picture that clutter is taken from."""
+        """A varied copy of a face, in a square picture of its own.
+
+        Args:
+            face: With (H, W) grey pixels.
+            scheme: What its points mean.
+            random: The source of every choice.
+            other: The grey picture that clutter is taken from.
+        """
         if self.blink and random.random() < self.blink:
             face = Example(*shut_eyes(face.pixels, face.points, scheme, random), face.box)
         size = math.exp(random.uniform(*np.log(self.sizes)))

@@ -48,5 +48,5 @@ def _lower_lid(pixels: Array, eye: Array, left_open: float) -> Array:
     squeezed = (upper + gap - grid_t) / (gap - drop + 1e-6)
     moved = drop * np.minimum(stretched, squeezed).clip(0, 1)
     source = (grid - moved[..., None] * down).astype(np.float32)
-    patch[:] = cv2.remap(patch, source, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    patch[:] = cv2.remap(patch, source, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
     return eye[1:3] + (1 - left_open) * lids(s[1:3])[1][:, None] * down

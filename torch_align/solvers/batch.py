@@ -48,7 +48,7 @@ class Batch(NamedTuple):
 
     def part(self, faces: slice) -> "Batch":
         """Some of the faces."""
-        return self._make(None if field is None else field[faces] for field in self)
+        return Batch._make(None if field is None else field[faces] for field in self)
 
     def oriented(self, scheme: Scheme, mean_shape: Tensor | None = None) -> "Batch":
         """With left and right put right on every face, as `orient` does."""
@@ -60,7 +60,7 @@ class Batch(NamedTuple):
         """Each face `times` times in a row."""
         images = [image for image in self.images for _ in range(times)]
         labels = (None if f is None else f.repeat_interleave(times, 0) for f in self[1:])
-        return self._make((images, *labels))
+        return Batch._make((images, *labels))
 
     def targets(self, shapes: Tensor, scheme: Scheme) -> Tensor:
         """Where (B, L, 2) shapes should go: the labels, or NaN.

@@ -19,7 +19,7 @@ from torch_align.formats.labels.labels import LabelledFace, Labels, Split, pictu
 from torch_align.formats.labels.records import files_with, sample
 from torch_align.formats.labels.results import Record, TextWriter
 from torch_align.formats.labels.tables import LabelError, open_text
-from torch_align.geometry.schemes import IBUG68, MOST_POINTS, SCHEMES, Scheme
+from torch_align.geometry.schemes import IBUG68, MAX_POINTS, SCHEMES, Scheme
 from torch_align.geometry.sides import recognise_scheme
 from torch_align.images.picture import stored_to_upright
 
@@ -144,10 +144,8 @@ def read(root: Path, scheme: Scheme | None) -> Labels:
 
     boxes = [(path, box) for path in splits for box in files[path]]
     spellings = {name for _, box in boxes for name in box.parts}
-    if len(spellings) > MOST_POINTS:
-        raise LabelError(
-            f"{root}: has over {MOST_POINTS:,} names of parts; each box's are the same"
-        )
+    if len(spellings) > MAX_POINTS:
+        raise LabelError(f"{root}: has over {MAX_POINTS:,} names of parts; each box's are the same")
     if all(name.isdecimal() for name in spellings):
         scheme, places = _by_number(boxes, spellings, scheme)
     else:
