@@ -3,7 +3,7 @@ data:
   class_path: torch_align.LandmarkDataModule
   init_args:
     root: kites
-    # In the order of the labels' numbers. A mirror swaps "left" and "right" in the names.
+    # In the order of the labels' numbers.
     scheme: &kite {name: kite, names: [nose, right_wing, tail, left_wing], outlines: [[0, 1, 2, 3, 0]]}
     augmentation: {roll: 5, turn: 0, occlusion: 0}
     copies: 4

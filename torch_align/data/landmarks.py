@@ -1,7 +1,7 @@
 """The LightningDataModule for landmark data."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import torch
 from lightning import LightningDataModule, LightningModule
 from torch.utils.data import DataLoader, DistributedSampler
 
+from torch_align.arrays import Array
 from torch_align.data.boxes import stacked_boxes, stacked_points
 from torch_align.data.faceset import FaceSet, FacesInMemory
 from torch_align.data.loading import EpochSampler, RandomDataset
@@ -22,7 +23,7 @@ from torch_align.geometry.similarity import fit_similarity, procrustes_mean
 from torch_align.geometry.symmetry import in_box_units, with_pairs
 from torch_align.images.augmentation import Augmentation, Example, cut_out
 from torch_align.images.picture import Channels, ImageLike
-from torch_align.inference.detectors import DetectorLike
+from torch_align.models import Detector
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.given_faces import GivenFaces, PointsLike
 
@@ -166,7 +167,8 @@ class LandmarkDataModule(LightningDataModule):
         exclude: list[str] | None = None,
         validation: float = 0.1,
         scheme: Scheme | str | None = None,
-        detector: DetectorLike | None = None,
+        # Not `DetectorLike`: the command line would read null as a path.
+        detector: str | Detector | Callable[[Array], Any] | None = None,
         others: list[OtherFaces] | None = None,
         epoch_size: int | None = None,
         rare_shapes: int = 1,

@@ -46,14 +46,18 @@ class Batch(NamedTuple):
             [*map(torch.from_numpy, images)], labels[:, : len(scheme)], boxes, groups, **others
         )
 
+    @property
+    def labels(self) -> Tensor:
+        """(B, L + G, 2) the points, and then any groups."""
+        return self.points if self.groups is None else torch.cat((self.points, self.groups), 1)
+
     def part(self, faces: slice) -> "Batch":
         """Some of the faces."""
         return Batch._make(None if field is None else field[faces] for field in self)
 
     def oriented(self, scheme: Scheme, mean_shape: Tensor | None = None) -> "Batch":
         """With left and right put right on every face, as `orient` does."""
-        labels = self.points if self.groups is None else torch.cat((self.points, self.groups), 1)
-        points, groups = orient(labels, scheme, mean_shape).tensor_split([len(scheme)], 1)
+        points, groups = orient(self.labels, scheme, mean_shape).tensor_split([len(scheme)], 1)
         return self._replace(points=points, groups=None if self.groups is None else groups)
 
     def repeat_faces(self, times: int) -> "Batch":

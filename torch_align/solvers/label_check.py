@@ -39,6 +39,8 @@ _NO_FACE = 0.1
 # Less gain will do where faces would all gain by taking each other's labels, if that brings
 # them to this likeness, and to this share of the set's median.
 _SWAP_GAIN, _LIKELY_FACE, _USUAL_SHARE = 0.12, 0.3, 0.7
+# Fewer labelled points place the patches too loosely for so small a gain to count.
+_MIN_POINTS = 4
 
 
 def check_labels_match(
@@ -57,7 +59,7 @@ def check_labels_match(
         names: What to call each face.
         find_faces: Gives the (N, L, 2) points of a picture's faces, which labels may have missed.
     """
-    if not _hog_stages(cascade):
+    if not (len(labels) and _hog_stages(cascade)):
         return
     advice = "check the labels' order, or pass check_labels=False (--trust-labels)"
     for group in torch.arange(len(labels)).tensor_split(len(labels) // _GROUP + 1):
@@ -132,7 +134,8 @@ class _Readings:
             counts = self._is_rival(face, suspects, features)
             counts &= rivals > max(_LIKELY_FACE, _USUAL_SHARE * own.median().item())
             swap_gains.append((rivals - own[face]).where(counts, 0))
-        prefers = torch.stack(swap_gains) > _SWAP_GAIN
+        is_detailed = self.labels[suspects].isfinite().all(2).sum(1) >= _MIN_POINTS
+        prefers = (torch.stack(swap_gains) > _SWAP_GAIN) & is_detailed[:, None]
         is_wrong = (torch.stack(gains) > _PLAIN_GAIN) | (prefers & prefers.any(1)).any(1)
         return sorted(suspects[is_wrong].tolist())
 

@@ -36,6 +36,10 @@ class CascadeFit(LandmarkFit):
     def parts(self) -> dict[str, nn.Module]:
         return {"landmarker": self.cascade}
 
+    @property
+    def trained_shape(self) -> Tensor | None:
+        return None if self._is_new else self.cascade.mean_shape
+
     def shapes(self, batch: Batch) -> Tensor:
         return self.cascade(batch.images, batch.boxes, every_stage=True)
 

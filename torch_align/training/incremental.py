@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -10,13 +11,18 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler
 
+from torch_align.data.boxes import stacked_points
 from torch_align.formats.model_card import ModelCard
 from torch_align.geometry.schemes import SCHEMES
+from torch_align.images.picture import Picture
 from torch_align.inference.aligner import Aligner
 from torch_align.inference.loader import load
 from torch_align.models import Cascade
 from torch_align.solvers import DeltaR
 from torch_align.solvers.batch import Batch
+from torch_align.solvers.given_faces import check_labelled, labels_for
+from torch_align.solvers.label_check import check_labels_match
+from torch_align.solvers.starting_boxes import suited_boxes
 from torch_align.solvers.update import JUDGE, Updater, UpdateRule
 from torch_align.threads import own_threads
 from torch_align.training.cascade_fit import CascadeFit
@@ -110,7 +116,31 @@ class IncrementalFit(CascadeFit):
         if fitting and fitting[0] != scheme:
             points, groups = scheme.adopt(batch.points, fitting[0]).tensor_split([len(scheme)], 1)
             batch = batch._replace(points=points, groups=groups)
-        return super().checked(batch)
+        batch = super().checked(batch)
+        if self.data:  # Its boxes suit the model already.
+            return batch
+        boxes = suited_boxes(self.cascade, batch.labels.cpu().float(), batch.boxes.cpu().float())
+        return batch._replace(boxes=boxes.to(batch.points))
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        if self.updater.rule.check_labels:
+            with own_threads():
+                self._check_labels()
+
+    def _check_labels(self) -> None:
+        find_faces = (lambda p: aligner.predict(p).points) if (aligner := self.loaded) else None
+        if data := self.data:
+            faces = data.faces.required("train")
+            labels = labels_for(self.cascade, stacked_points(faces), data.faces.scheme)
+            pictures, names = [face.picture for face in faces], [face.name for face in faces]
+            check_labels_match(self.cascade, pictures, labels, names, find_faces)
+            return
+        for number, batch in enumerate(self.training_batches()):
+            check_labelled(batch.labels)
+            names = [f"face {index} of batch {number}" for index in range(len(batch.images))]
+            images = [partial(Picture, image) for image in batch.images]
+            check_labels_match(self.cascade, images, batch.labels, names, find_faces)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         # Anew, which drops a failed run's samples.

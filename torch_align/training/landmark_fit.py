@@ -99,6 +99,11 @@ class LandmarkFit(LightningModule):
         """Whether all of the `epochs` are done."""
         return int(self.epochs_done) >= self.epochs
 
+    @property
+    def trained_shape(self) -> Tensor | None:
+        """The mean shape of a model that was trained before, whose left and right then count."""
+        return None
+
     def is_last_batch(self, batch_idx: int) -> bool:
         """Whether this step ends its epoch."""
         return self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches
@@ -116,6 +121,8 @@ class LandmarkFit(LightningModule):
                 f"the data has {batch.points.shape[1]} points a face, but the model's scheme, "
                 f"{scheme.name!r}, has {len(scheme)}"
             )
+        if not self.data or self.trained_shape is not None:
+            batch = batch.oriented(scheme, self.trained_shape)
         if self.box_plan and not self.data and len(batch.boxes):
             points, boxes = batch.points.cpu().float(), batch.boxes.cpu().float()
             boxes = self.box_plan(points, boxes, scheme, self.trainer.training)
