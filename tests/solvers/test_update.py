@@ -235,18 +235,23 @@ def test_reversed_sides_and_the_points_extent_teach_what_clean_labels_do(path):
         (True, [*range(1, 16), 0], "no better than each other's"),
         (False, [5, 1, 2, 3, 4, 0, *range(6, 16)], "face 0, face 5: .* another picture"),
         (True, [5, 1, 2, 3, 4, 0, *range(6, 16)], "face 0, face 5: .* another picture"),
-        (False, [5], "face 0: .* another picture"),
     ],
 )
 def test_labels_of_other_pictures_are_refused(path, negative, order, message):
     aligner, (images, points) = torch_align.load(path), faces(16, 1, negative)
-    images, points = images[: len(order)], points[order]
+    points = points[order]
     with pytest.raises(ValueError, match=message):
         aligner.update(images, points)
     with pytest.raises(ValueError, match=message):
         data = LandmarkDataModule.from_faces(images, points, validation=0)
         quiet_trainer().fit(IncrementalFit(aligner.landmarker), data)
     torch.testing.assert_close(aligner.state_dict(), torch_align.load(path).state_dict())
+
+
+@pytest.mark.parametrize("shift", [(40, 30), (-120, 260)])
+def test_one_faces_labels_are_refused_where_the_face_is_elsewhere(photo, photo_face, shift):
+    with pytest.raises(ValueError, match=r"face 0: .* another picture"):
+        torch_align.load("face68").update([photo], photo_face.points + torch.tensor(shift))
 
 
 def test_a_group_photo_is_no_shuffled_list_and_the_check_can_be_turned_off(path):
