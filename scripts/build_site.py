@@ -58,5 +58,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     }
     for path, content in generated.items():
         files.append(File.generated(config, path, content=content))
-    config.nav = ["index.md", {"Manual": [*manual]}, {"API reference": [*reference]}, "license.md"]
+    del manual["api.md"]
+    sections = {"Manual": [*manual]}, {"API reference": ["api.md", *reference]}
+    config.nav = ["index.md", *sections, "license.md"]
     return files
