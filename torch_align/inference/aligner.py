@@ -337,9 +337,18 @@ class Aligner(nn.Module):
         points = [points] if _is_one_image(images) and np.ndim(points) == 2 else points
         source, settings = None if scheme is None else get_scheme(scheme), UpdateRule(**rule)
         with own_threads():
-            model = self.landmarker, self.judge
-            given = faces, points, boxes, channels, source
-            learn_faces(*model, *given, settings, augmentation, lambda p: self.predict(p).points)
+            learn_faces(
+                self.landmarker,
+                self.judge,
+                faces,
+                points,
+                boxes,
+                channels,
+                source,
+                settings,
+                augmentation,
+                lambda picture: self.predict(picture).points,
+            )
         self.card = self.card.updated({"faces": len(faces), **asdict(settings)})
 
     def save(self, path: str | os.PathLike[str]) -> None:
