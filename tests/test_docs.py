@@ -12,7 +12,7 @@ from tests.helpers import REPOSITORY, cartoon
 from torch_align.cli import main
 from torch_align.images.video import VideoWriter
 
-PAGES = ("predict", "command-line", "video", "crops", "training", "update", "trees", "loss")
+PAGES = ("predict", "command-line", "video", "crops", "training", "update", "trees", "loss", "data")
 # Commands that need nothing but a photo and a clip.
 QUICK_COMMAND = (
     r"^torch-align ((?:predict (?:photo|clip)|export (?:face68|detector))(?!.*--model).*)"

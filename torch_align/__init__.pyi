@@ -4,6 +4,7 @@ from .data import OtherFaces as OtherFaces
 from .data import Source as Source
 from .data import View as View
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.metrics import summarise as summarise
 from .formats.dlib_file import write_dlib as write_dlib
 from .formats.model_card import ModelCard as ModelCard
 from .geometry.errors import normalised_errors as normalised_errors

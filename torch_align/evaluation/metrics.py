@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torchmetrics.functional.classification import binary_auroc
 
-from torch_align.geometry.errors import DEFAULT_FAILURE, normalised_errors
-from torch_align.geometry.schemes import Scheme, get_scheme
+from torch_align.geometry.errors import DEFAULT_FAILURE
 
 
 class ErrorSummary(NamedTuple):
@@ -31,43 +30,15 @@ class ErrorSummary(NamedTuple):
     failure_rate: float
 
 
-def landmark_errors(
-    points: Tensor,
-    labels: Tensor,
-    scheme: Scheme | str = "ibug68",
-    normaliser: str | None = None,
-    boxes: Tensor | None = None,
-) -> Tensor:
-    """Each face's mean distance from its labels, in percent of a length.
-
-    Args:
-        points: (..., N, L, 2)
-        labels: (N, L, 2), NaN where a point has no label.
-        scheme: What the points mean.
-        normaliser: One of the scheme's, or "box". By default the scheme's first.
-        boxes: (N, 4) for the normaliser "box". By default, those that the labels imply.
-
-    Returns:
-        (..., N), NaN for a face whose labels lack the normaliser's points.
-
-    >>> labels = torch.tensor([[[0.0, 0], [50, 0], [25, 25], [5, 50], [45, 50]]])
-    >>> landmark_errors(labels + torch.tensor([3, 4]), labels, "five")
-    tensor([10.])
-    """
-    scheme = get_scheme(scheme)
-    if not points.shape[-2:] == labels.shape[-2:] == (len(scheme), 2):
-        shapes = f"points {tuple(points.shape)} and labels {tuple(labels.shape)}"
-        raise ValueError(f"{shapes} must end in ({len(scheme)}, 2), or pass their own scheme")
-    boxes = scheme.boxes(labels) if boxes is None else boxes
-    return normalised_errors(points, labels, boxes, scheme, normaliser)
-
-
 def summarise(errors: Tensor, failure: float = DEFAULT_FAILURE) -> ErrorSummary:
     """Sum up the errors of a set of faces.
 
     Args:
-        errors: (N,) as `landmark_errors` gives them. An infinite one is a face that was missed.
+        errors: (N,) as `normalised_errors` gives them. An infinite one is a face that was missed.
         failure: The error above which a face fails.
+
+    Returns:
+        The figures.
 
     >>> summarise(torch.tensor([2.0, 6.0, 10.0, torch.inf]))
     ErrorSummary(faces=4, missed=1, nme=6.0, std=4.0, auc=0.25, failure_rate=50.0)

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from torch_align.geometry.boxes import extent
-from torch_align.geometry.schemes import Scheme
+from torch_align.geometry.schemes import Scheme, get_scheme
 
 # The usual thresholds of failure: 300-W's, and MTFL's. Others get the first.
 DEFAULT_FAILURE = 8.0
@@ -20,7 +19,7 @@ def normalised_errors(
     points: Tensor,
     labels: Tensor,
     boxes: Tensor | None = None,
-    scheme: Scheme | None = None,
+    scheme: Scheme | str | None = None,
     normaliser: str | None = None,
 ) -> Tensor:
     """Each face's mean distance from its labels, in percent of a normaliser: its NME.
@@ -28,7 +27,7 @@ def normalised_errors(
     Args:
         points: (..., N, L, 2)
         labels: (N, L, 2), NaN where a point has no label.
-        boxes: (N, 4), for the "box" normaliser; by default the labels' extent.
+        boxes: (N, 4), for the "box" normaliser; by default those that the labels imply.
         scheme: What the points mean. Without one, the normaliser is "box".
         normaliser: One of the scheme's, or "box". By default the scheme's first.
 
@@ -43,7 +42,7 @@ def normalised_errors(
     if points.shape[-2:] != labels.shape[-2:]:
         shapes = f"{tuple(points.shape)} and {tuple(labels.shape)}"
         raise ValueError(f"points and labels must both end in (L, 2), not {shapes}")
-    scheme = scheme or _NO_SCHEME
-    boxes = extent(labels) if boxes is None else boxes
+    scheme = get_scheme(scheme or _NO_SCHEME)
+    boxes = scheme.boxes(labels) if boxes is None else boxes
     length = scheme.normaliser(scheme.normaliser_name(normaliser), labels, boxes)
     return 100 * (points - labels).norm(dim=-1).nanmean(-1) / length.where(length > 0, torch.nan)
