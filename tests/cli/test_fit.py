@@ -87,6 +87,11 @@ def test_a_part_from_the_current_folder_trains_until_it_is_stopped_early(fit):
     assert torch_align.load("model.safetensors").landmarker.stages[0].regressor.width == 7
 
 
+def test_a_plain_module_is_a_regressor_in_a_config(fit, cartoons):
+    assert fit(stage={"regressor": part("torch.nn.LazyLinear", out_features=10)})[0] == 0
+    assert torch_align.evaluate(torch_align.load("model.safetensors"), cartoons)["nme"] < 8
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -126,6 +126,15 @@ def test_things_that_are_no_faces_keep_their_boxes(faces):
     assert error(cascade, faces, extent(faces[1])) < 1
 
 
+def test_a_scheme_of_ones_own_trains_without_the_shipped_detector(faces, monkeypatch, tmp_path):
+    monkeypatch.setattr("torch_align.inference.detectors.SHIPPED_DETECTOR", tmp_path / "none")
+    cascade = linear(NUMBERED)
+    data = LandmarkDataModule.from_faces(faces[0][:60], faces[1][:60], scheme=NUMBERED, copies=2)
+    with pytest.warns(UserWarning, match="set the data's detector"):
+        quiet_trainer(limit_val_batches=0).fit(ClosedFormFit(cascade), data)
+    assert error(cascade, faces, extent(faces[1])) < 1
+
+
 def test_a_trained_cascade_keeps_only_boxes_of_its_kind(faces):
     cascade, points = small_cascade(), faces[1]
     shape = torch.tensor(FIVE_POINTS[None]).float()

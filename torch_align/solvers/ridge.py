@@ -157,11 +157,11 @@ class RidgeSolver(torch.optim.Optimizer):
                     weight, bias = equations.solve(group["ridge"], locality)
                 regressor.weight.copy_(weight)
                 regressor.bias.copy_(bias)
-                if isinstance(regressor, Linear) and regressor.memory is not None:
+                if (memory := getattr(regressor, "memory", None)) is not None:
                     # The ridge is part of what held R in place, so updates must feel it too. They
                     # know nothing of near and far, and get the geometric mean of the two.
                     ridge = group["ridge"] * (locality.strength if locality else 1) ** 0.5
                     equations.gram.diagonal()[:-1] += ridge * equations.gram[-1, -1]
-                    regressor.memory["trained"] = summarise(equations.gram, TRAINED_RANK)
-                    regressor.memory["updated"] = None
+                    memory["trained"] = summarise(equations.gram, TRAINED_RANK)
+                    memory["updated"] = None
         return result

@@ -1,5 +1,6 @@
 """The boxes that a run trains from, so that its model works from a detector's too."""
 
+import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -64,12 +65,13 @@ class BoxPlan(NamedTuple):
         if scheme != self.scheme:
             points = self.scheme.adopt(points, scheme)
         kind = self.kind.with_groups(self.scheme, points.shape[1])
+        generator = torch.Generator().manual_seed(zlib.crc32(points.numpy().tobytes()))
         kept = kind.suits(points, boxes) & (not self.replace_all)
         is_detectors = (kind.usual_box.abs() - 0.5).abs().max() <= _SAME_KIND
         if training and not (is_detectors and implies_face_boxes(self.scheme)):
             # A box that was drawn round the points gives them away, as no detector's does.
-            kept[::2] = False
-        noise = torch.randn(len(boxes), 3, generator=torch.Generator().manual_seed(0))
+            kept &= torch.rand(len(boxes), generator=generator) < 0.5
+        noise = torch.randn(len(boxes), 3, generator=generator)
         planned = kind.boxes_for(points, noise)
         return boxes.where((kept | ~(box_size(planned) > 0))[:, None], planned)
 
