@@ -67,14 +67,14 @@ class ForestSolver(torch.optim.Optimizer):
         self._values.append(values.byte().numpy(force=True))
         self._steps.append(steps.float().numpy(force=True))
 
-    def step(
+    def step(  # type: ignore[override]
         self,
         closure: Callable[[], object] | None = None,
         *,
         forest: Forest,
         places: Tensor,
         seed: int,
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         """Grow a forest from what was added.
 
         Args:

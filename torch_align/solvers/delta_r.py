@@ -1,7 +1,7 @@
 """The ΔR optimiser: least squares on a linear layer's residual."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -69,7 +69,7 @@ class DeltaR(torch.optim.Optimizer):
     @torch.no_grad()
     def add(
         self,
-        layer: Linear | nn.Linear,
+        layer: nn.Module,
         inputs: Tensor,
         targets: Tensor,
         weights: Tensor | None = None,
@@ -78,6 +78,7 @@ class DeltaR(torch.optim.Optimizer):
 
         A NaN target is unlabelled: its residual counts as zero. `weights` is (B,).
         """
+        layer = cast(Linear | nn.Linear, layer)
         self._group(layer.weight)
         outputs = layer(inputs)
         if inputs.ndim != 2 or targets.shape != outputs.shape:

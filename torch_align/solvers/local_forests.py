@@ -1,11 +1,12 @@
 """Growing the forests of `LocalBinary` features, one for each point."""
 
 from collections.abc import Iterable
+from typing import cast
 
 import torch
 
 from torch_align.geometry.jitter import Jitter
-from torch_align.models import Cascade, Forest, Pixels
+from torch_align.models import Cascade, Forest, LocalBinary, Pixels
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.boosting import ForestSolver
 from torch_align.solvers.distributed import gather
@@ -31,7 +32,7 @@ def grow_local_forests(
         seed: For the starts and the splits.
     """
     stage, reference, parts = cascade.stages[index], cascade.reference, []
-    features = stage.features
+    features = cast(LocalBinary, stage.features)
     for number, batch in enumerate(batches):
         pyramid, start, batch = starting_shapes(cascade, batch, 1, jitter, seed + number + 1)
         shapes = cascade.refine(pyramid, start, index)[-1]

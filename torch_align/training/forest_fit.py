@@ -1,13 +1,13 @@
 """Training a tree cascade, one stage an epoch."""
 
 import math
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from torch_align.geometry.jitter import Jitter
-from torch_align.models import TreeCascade
+from torch_align.models import Forest, Pixels, TreeCascade
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.boosting import MAX_TRAINED_PIXELS, ForestSolver
 from torch_align.solvers.observation import Samples
@@ -37,7 +37,7 @@ class ForestFit(CascadeFit):
         ferns: Grow ferns, in which all nodes of a level make the same test.
 
     Examples:
-        >>> from torch_align import Forest, Pixels, Stage
+        >>> from torch_align import Stage
         >>> ForestFit(TreeCascade("five", [Stage(Pixels(50), Forest(10))]), starts=5).epochs
         1
     """
@@ -63,6 +63,9 @@ class ForestFit(CascadeFit):
                 f"ForestFit trains a TreeCascade, not a {type(cascade).__name__}: "
                 "use ClosedFormFit or GradientFit"
             )
+        self._forests = [s.regressor for s in cascade.stages if isinstance(s.regressor, Forest)]
+        if len(self._forests) < len(cascade.stages):
+            raise TypeError("ForestFit grows trees: give each stage a Forest as its regressor")
         if starts < 1:
             raise ValueError(f"starts must be at least 1, not {starts}")
         if (count := max(stage.features.length for stage in cascade.stages)) > MAX_TRAINED_PIXELS:
@@ -83,7 +86,7 @@ class ForestFit(CascadeFit):
         super().setup(stage)
 
     def configure_optimizers(self) -> ForestSolver:
-        self._solver = ForestSolver([s.regressor for s in self.cascade.stages], *self.boosting)
+        self._solver = ForestSolver(self._forests, *self.boosting)
         return self._solver
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
@@ -92,7 +95,9 @@ class ForestFit(CascadeFit):
         with self.full_precision():
             generator = torch.Generator().manual_seed(seed)
             if batch_idx == 0:
-                self._places = stage.features.scatter(reference, self.padding, generator)
+                self._places = cast(Pixels, stage.features).scatter(
+                    reference, self.padding, generator
+                )
             samples = self._observe(self.checked(batch), generator)
             self._solver.add(samples.features, samples.steps)
             self.log_samples(samples)
@@ -102,7 +107,7 @@ class ForestFit(CascadeFit):
 
     def _observe(self, batch: Batch, generator: torch.Generator) -> Samples:
         cascade, index = self.cascade, int(self.epochs_done)
-        pictures: Any = cascade.pyramid(batch.images, batch.boxes)
+        pictures = cast(TreeCascade, cascade).pyramid(batch.images, batch.boxes)
         targets = pictures.to_units(batch.points.to(cascade.reference))
         starts = self._starts(targets, generator)
 

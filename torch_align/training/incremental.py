@@ -23,7 +23,7 @@ from torch_align.solvers.batch import Batch
 from torch_align.solvers.given_faces import check_labelled, labels_for
 from torch_align.solvers.label_check import check_labels_match
 from torch_align.solvers.starting_boxes import suited_boxes
-from torch_align.solvers.update import JUDGE, Updater, UpdateRule
+from torch_align.solvers.update import JUDGE, Updater, UpdateRule, updatable_cascade
 from torch_align.threads import own_threads
 from torch_align.training.cascade_fit import CascadeFit
 
@@ -69,7 +69,7 @@ class IncrementalFit(CascadeFit):
         normaliser: str | None = None,
     ) -> None:
         loaded = None if isinstance(model, Cascade) else load(model)
-        cascade: Any = model if loaded is None else loaded.landmarker
+        cascade = updatable_cascade(loaded.landmarker if loaded else cast(Cascade, model), rule)
         updater = Updater(cascade, rule, loaded.judge if loaded else None)
         super().__init__(cascade, rule.jitter, normaliser)
         # Not as a submodule: its detector is no part of the training.

@@ -108,7 +108,7 @@ class JudgeFit(LandmarkFit):
 
     def configure_optimizers(self) -> MuonAdamW:
         network = self.judge.network
-        hidden = [layer.weight for layer in (*network.convolutions, *network.hidden)]
+        hidden = [each.get_parameter("weight") for each in (*network.convolutions, *network.hidden)]
         return MuonAdamW.over(hidden, self.parameters(), decay=0.08)
 
     def on_train_start(self) -> None:
@@ -175,6 +175,7 @@ class JudgeFit(LandmarkFit):
     def _remember(self) -> None:
         """Keep the statistics of the samples, which an update replays."""
         memory = self.judge.network.memory
+        assert memory is not None
         sums = NormalEquations.zeros(memory.length, 0, like=self.judge.reader.reference)
         for seed, batch in enumerate(islice(self.training_batches(), _BATCHES_TO_REMEMBER)):
             features = self._samples(batch, seed)[0]
