@@ -151,7 +151,7 @@ def test_trees_learn_from_half_of_the_labels(trained, cartoons, tmp_path):
 
 
 def test_a_killed_run_resumes_to_the_same_trees(trained, cartoons, tmp_path):
-    with pytest.warns(match="not ready"):
+    with pytest.warns(match="ended after only"):
         fit(
             cartoons, callbacks=[ModelCheckpoint(tmp_path)], enable_checkpointing=True, max_epochs=2
         )

@@ -240,7 +240,7 @@ class LandmarkFit(LightningModule):
             with self.full_precision():
                 self.finalise()
             done = f"{int(self.epochs_done)} of {self.epochs} epochs"
-            rank_zero_warn(f"the training ended after only {done}")
+            rank_zero_warn(f"the training ended after only {done}: resume it to do the rest")
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         batch, scheme = self.checked(batch), self.scheme
