@@ -30,7 +30,6 @@ plugins:
             members_order: source
             separate_signature: true
             show_root_heading: true
-            show_root_full_path: false
             show_signature_annotations: true
             show_source: false
             signature_crossrefs: true

@@ -3,7 +3,6 @@
 Every page of docs/ is listed, in the order in which the README's tables link to them.
 """
 
-import json
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -36,10 +35,7 @@ def reference_pages() -> dict[str, str]:
     for module, name in exported:
         member = module.members[name]
         target = member.final_target if member.is_alias else member
-        heading = name if module is package else f"{module.name}.{name}"
-        options = {"heading": heading, "toc_label": heading}
-        options["show_if_no_docstring"] = target.is_attribute
-        entry = f"::: {target.path}\n    options: {json.dumps(options)}"
+        entry = f"::: {member.path}\n    options: {{show_if_no_docstring: {target.is_attribute}}}"
         entries[target.path.split(".")[1]].setdefault(target.path, entry)
     return {
         f"api/{layer}.md": "\n\n".join([f"# {layer.capitalize()}", *entries[layer].values()])
