@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import affine_grid, grid_sample
 
-from torch_align import LandmarkLoss
+from torch_align import Aligner, Landmarker, LandmarkLoss, Scheme
 
 
 @pytest.fixture(scope="module")
@@ -72,3 +72,13 @@ def test_an_overshoot_is_read_as_predict_reads_it(aligner, images, photo_face):
     images = (1.4 * images - 0.2).requires_grad_()
     points = aligner.predict(images[0], photo_face.boxes).points
     assert LandmarkLoss(aligner)(images, points, photo_face.boxes) == 0
+
+
+def test_a_landmarker_of_ones_own_is_given_tensors():
+    class Corners(Landmarker):
+        def forward(self, images, boxes):
+            return boxes.unflatten(1, (2, 2))
+
+    loss = LandmarkLoss(Aligner(Corners(Scheme("corners", ["a", "b"]))))
+    target = torch.tensor([[13.0, 14], [63, 64]]).expand(2, 2, 2)
+    assert loss(torch.rand(2, 3, 64, 64), target, [10, 10, 60, 60]).item() == pytest.approx(0.1)

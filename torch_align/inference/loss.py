@@ -13,6 +13,7 @@ from torch_align.inference.aligner import Aligner
 from torch_align.inference.loader import load
 from torch_align.models.landmarker import Images
 from torch_align.names import DEFAULT_MODEL
+from torch_align.ops.precision import without_autocast
 from torch_align.threads import own_threads
 
 # A distance pulls as hard however small it is, so it fades to nothing between these, in box sizes.
@@ -69,10 +70,10 @@ class LandmarkLoss(nn.Module):
         Returns:
             A scalar.
         """
-        corners = box_array(boxes)
-        corners = corners.repeat(len(images), 0) if len(corners) == 1 else corners
         device = next(self.parameters(), target).device
-        with own_threads(), torch.autocast(device.type, enabled=False):
+        corners = torch.from_numpy(box_array(boxes)).to(device)
+        corners = corners.repeat(len(images), 1) if len(corners) == 1 else corners
+        with own_threads(), without_autocast(device):
             points = self.landmarker(images, corners)
             _check_range("images", images)
             if target.ndim == 4:
@@ -86,7 +87,7 @@ class LandmarkLoss(nn.Module):
             expected = f"{tuple(points.shape)} points or images"
             raise ValueError(f"the target must be {expected}, not {tuple(target.shape)}")
         known = target.isfinite().all(2).to(points.device)
-        sizes = box_size(torch.from_numpy(corners).to(points)).unsqueeze(1)
+        sizes = box_size(corners.to(points)).unsqueeze(1)
         distances = (points - target.to(points).nan_to_num()).norm(dim=2) / sizes
         ramp = ((distances - _SAME_POINT) / _FULL_PULL).clamp(0, 1)
         return (known * distances * ramp * (2 - ramp)).sum() / known.sum().clamp_min(1)
