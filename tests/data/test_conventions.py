@@ -10,7 +10,7 @@ import yaml
 from PIL import Image
 
 import torch_align
-from tests.helpers import cartoon, quiet_trainer
+from tests.helpers import cartoon, quiet_trainer, random_cascade
 from torch_align import (
     FIVE,
     HOG,
@@ -26,7 +26,7 @@ from torch_align import (
 )
 from torch_align.cli import main
 from torch_align.data import FaceSet, OtherFaces
-from torch_align.data.boxes import stacked_points
+from torch_align.data.boxes import stacked_boxes, stacked_points
 from torch_align.geometry.boxes import extent
 
 OWN = Scheme("own", ["left_eye", "right_eye", "nose", "mouth_l", "mouth_r"])
@@ -167,3 +167,14 @@ def test_a_box_file_is_found_in_any_case(tmp_path, part):
     np.savetxt(tmp_path / part / "a.pts", points[0] + 1)
     (tmp_path / "boxes.CSV").write_text(f"image,x0,y0,x1,y1\n./{part}/a.png,1,2,80,90")
     assert FaceSet(tmp_path / part, validation=0).split("train")[0].box.tolist() == [1, 2, 80, 90]
+
+
+def test_an_update_does_not_start_from_a_box_file_of_another_kind(tmp_path):
+    images, points = cartoons_in_memory(6)
+    rows = [f"{i}.png,{a},{b},{c},{d}" for i, (a, b, c, d) in enumerate(extent(points).tolist())]
+    write_coco(tmp_path, images, points)
+    (tmp_path / "boxes.csv").write_text("\n".join(["image,x0,y0,x1,y1", *rows]))
+    cascade, faces = random_cascade(), FaceSet(tmp_path, "boxes.csv", validation=0)
+    torch.testing.assert_close(stacked_boxes(faces.split("train")), extent(points))
+    suited = stacked_boxes(faces.for_update(cascade).split("train"))
+    torch.testing.assert_close(suited, cascade.boxes_for(points))

@@ -144,7 +144,11 @@ class FaceSet:
         """The faces of one part, with their boxes."""
         if split not in self._splits:
             faces = [face for face in self._contents[1] if face.split == split]
-            self._splits[split] = self._with_boxes(self._checked(faces, split))
+            faces, is_implied = (
+                self._with_boxes(self._checked(faces, split)),
+                self.boxes == "points",
+            )
+            self._splits[split] = boxes_suited_to(self._cascade, faces, self.scheme, is_implied)
         return self._splits[split]
 
     def required(self, split: Split) -> list[LabelledFace]:
@@ -155,10 +159,9 @@ class FaceSet:
 
     def _with_boxes(self, faces: list[LabelledFace]) -> list[LabelledFace]:
         if self.boxes == "labels" and all(face.box is not None for face in faces):
-            return boxes_suited_to(self._cascade, faces, self.scheme)
+            return faces
         if self.boxes == "points":
-            faces = boxes_from_points(faces, self.scheme)
-            return boxes_suited_to(self._cascade, faces, self.scheme, replace_all=True)
+            return boxes_from_points(faces, self.scheme)
         if self.boxes == "detector":
             return boxes_from_detector(faces, self.scheme, as_detector(self.detector))
         path = find_path(self.root, self.boxes) or Path(self.boxes)
