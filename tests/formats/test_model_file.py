@@ -7,8 +7,9 @@ import torch
 
 import torch_align
 from tests.helpers import random_cascade
-from torch_align import Aligner, FaceDetector, ModelCard
+from torch_align import HOG, Aligner, FaceDetector, ModelCard, Patches, Scheme, Stage
 from torch_align.formats.model_file import WEIGHTS, ModelFileError, read_model
+from torch_align.models.registry import describe
 
 
 @pytest.fixture
@@ -74,6 +75,29 @@ def test_a_changed_header_is_refused(saved, old, new, message):
 def test_a_damaged_or_foreign_file_is_refused(saved, damage):
     saved.write_bytes(damage(saved.read_bytes()))
     with pytest.raises(ModelFileError, match=r"mine\.safetensors"):
+        torch_align.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("features", "stages", "message"),
+    [
+        (Patches([9.0] * 50, 1024), 1, "count of features must be from 0 to 16,777,216"),
+        (HOG(50), 20, "do not fit its architecture$"),
+    ],
+)
+def test_parts_without_weights_cannot_claim_huge_memory(
+    saved, monkeypatch, features, stages, message
+):
+    monkeypatch.setattr("torch_align.formats.model_file._SPARE_ELEMENTS", 150_000)
+    with safetensors.safe_open(saved, "pt") as file:
+        header = json.loads(file.metadata()["torch_align"])
+    header["parts"]["landmarker"]["arguments"] |= {
+        "scheme": describe(Scheme("many", [*map(str, range(2000))])),
+        "stages": describe([Stage(features, torch.nn.Identity())] * stages),
+    }
+    tensors = safetensors.torch.load(saved.read_bytes())
+    safetensors.torch.save_file(tensors, saved, {"torch_align": json.dumps(header)})
+    with pytest.raises(ModelFileError, match=message):
         torch_align.load(saved)
 
 

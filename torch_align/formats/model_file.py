@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -27,7 +28,7 @@ FORMAT_VERSION = 2
 WEIGHTS = Path(__file__).parent.parent / "weights"
 
 _KEY = "torch_align"
-_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.randn, torch.eye)
+_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.randn, torch.eye, torch.tensor)
 # For a ResNet's layers that are built and then dropped; and what any tensor counts as besides.
 _SPARE_ELEMENTS, _TENSOR_COST = 64_000_000, 1000
 _MISFIT = "its weights do not fit its architecture"
@@ -132,6 +133,7 @@ class _Allowance(TorchFunctionMode):
     ) -> Any:
         if function in _FACTORIES:
             sides = args[0] if len(args) == 1 and not isinstance(args[0], int) else args
+            sides = np.shape(args[0]) if function is torch.tensor else sides
             self.left -= _TENSOR_COST + abs(math.prod(map(operator.index, sides)))
             if self.left < 0:
                 raise ValueError(_MISFIT)

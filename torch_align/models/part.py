@@ -71,5 +71,5 @@ def channels_last(module: Module) -> Module:
 def check_range(name: str, value: float, low: float, high: float = float("inf")) -> None:
     """Refuse an argument that is not from `low` to `high`."""
     if not low <= value <= high:
-        allowed = f"at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
+        allowed = f"at least {low:g}" if high == float("inf") else f"from {low:g} to {high:,.10g}"
         raise ValueError(f"{name} must be {allowed}, not {value}")

@@ -6,7 +6,7 @@ from torch.nn.parameter import is_lazy
 
 from torch_align.models.features.base import Features
 from torch_align.models.features.hog import HOG
-from torch_align.models.part import Tuning
+from torch_align.models.part import Tuning, check_range
 from torch_align.models.plan_cache import is_unmodified
 from torch_align.models.registry import keeping_arguments, register
 from torch_align.models.regressors.base import ModuleRegressor, Regressor
@@ -17,6 +17,8 @@ from torch_align.ops.plans import KernelArguments
 
 # The statistics for updates are made from a matrix with this many rows and columns.
 _MAX_REMEMBERED_FEATURES = 16_384
+# A regressor may have no weights, and then a model file's size puts no bound on its features.
+_MAX_FEATURES = 2**24
 
 
 @register
@@ -62,14 +64,15 @@ class Stage(nn.Module):
         if not hasattr(features, "length"):
             name = type(features).__name__
             raise ValueError(f"{name}.build must set self.length, the count of its features")
+        check_range("a stage's count of features", features.length, 0, _MAX_FEATURES)
         with keeping_arguments(regressor):
             regressor.build(features)
         if any(map(is_lazy, regressor.parameters())):
             with torch.no_grad():
                 regressor.eval()(torch.zeros(2, features.length))
             regressor.train()
-        fits = regressor.is_linear or features.length <= _MAX_REMEMBERED_FEATURES
-        regressor.memory = Memory(features.length) if regressor.updatable and fits else None
+        has_room = regressor.is_linear or features.length <= _MAX_REMEMBERED_FEATURES
+        regressor.memory = Memory(features.length) if regressor.updatable and has_room else None
         features.is_built = regressor.is_built = True
         regressor.built_sizes = self._sizes()
 
