@@ -4,9 +4,9 @@ import torch
 
 from tests.helpers import FIVE_POINTS
 from torch_align import FIVE, IBUG68, Scheme
-from torch_align.geometry.boxes import extent
+from torch_align.geometry.boxes import extent, in_box_units
 from torch_align.geometry.head import HEAD68
-from torch_align.geometry.symmetry import in_box_units, with_pairs
+from torch_align.geometry.symmetry import with_pairs
 
 OWN = Scheme("own", ["left_eye", "right_eye", "nose", "mouth_l", "mouth_r"])
 

@@ -2,42 +2,20 @@
 
 import argparse
 import json
-from pathlib import Path
 
-from torch_align.cli.options import (
-    BOXES_HELP,
-    DATA_HELP,
-    LAYOUT_HELP,
-    MODEL_HELP,
-    add_model_options,
-    load_aligner,
-)
+from torch_align.cli.options import add_model_and_data, load_aligner
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_and_data(parser)
     add = parser.add_argument
-    add("model", help=MODEL_HELP)
-    add("data", type=Path, help=DATA_HELP)
-    add(
-        "--split",
-        choices=("test", "validation", "train", "all"),
-        help="default: test, or all if the data has no test part",
-    )
+    split = "default: test, or all if the data has no test part"
+    add("--split", choices=("test", "validation", "train", "all"), help=split)
     add("--subset", nargs="+", metavar="FOLDER", help="only the faces in these folders of the data")
-    add(
-        "--normaliser",
-        metavar="NAME",
-        help="inter-ocular, inter-pupil or box (default: the first that the labels have)",
-    )
-    add(
-        "--failure",
-        type=float,
-        metavar="NME",
-        help="a face over this fails (default: 8, or 10 for inter-pupil)",
-    )
-    add("--boxes", metavar="SOURCE", help=BOXES_HELP)
-    add("--layout", metavar="NAME", help=LAYOUT_HELP)
-    add_model_options(parser)
+    normaliser = "inter-ocular, inter-pupil or box (default: the first that the labels have)"
+    add("--normaliser", metavar="NAME", help=normaliser)
+    failure = "a face over this fails (default: 8, or 10 for inter-pupil)"
+    add("--failure", type=float, metavar="NME", help=failure)
 
 
 def run(options: argparse.Namespace) -> int:

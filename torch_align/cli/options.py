@@ -2,6 +2,7 @@
 
 import argparse
 import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torch_align.names import MODEL_NAMES
@@ -10,15 +11,24 @@ if TYPE_CHECKING:
     from torch_align.inference.aligner import Aligner
 
 MODEL_HELP = f"a model file, dlib's .dat file, or one of: {', '.join(MODEL_NAMES)}"
-DATA_HELP = "a folder of labelled faces, or an XML, JSON, JSON Lines, CSV or COCO label file"
-LAYOUT_HELP = "the labels' format, such as pts, coco or csv (default: the one that the data has)"
-BOXES_HELP = "'points', 'detector' or a CSV file (default: the data's boxes.csv, or points)"
+_DATA_HELP = "a folder of labelled faces, or an XML, JSON, JSON Lines, CSV or COCO label file"
+_LAYOUT_HELP = "the labels' format, such as pts, coco or csv (default: the one that the data has)"
+_BOXES_HELP = "'points', 'detector' or a CSV file (default: the data's boxes.csv, or points)"
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--detector", metavar="FILE", help="your trained detector, YuNet's .onnx file, or mtcnn")
     add("--device", default="cpu", help="such as cuda (default: %(default)s)")
+
+
+def add_model_and_data(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help=MODEL_HELP)
+    add("data", type=Path, help=_DATA_HELP)
+    add("--boxes", metavar="SOURCE", help=_BOXES_HELP)
+    add("--layout", metavar="NAME", help=_LAYOUT_HELP)
+    add_model_options(parser)
 
 
 def load_aligner(options: argparse.Namespace) -> "Aligner":

@@ -5,50 +5,23 @@ import json
 import sys
 from pathlib import Path
 
-from torch_align.cli.options import (
-    BOXES_HELP,
-    DATA_HELP,
-    LAYOUT_HELP,
-    MODEL_HELP,
-    add_model_options,
-    load_aligner,
-)
+from torch_align.cli.options import add_model_and_data, load_aligner
 from torch_align.names import DEFAULT_INERTIA
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_and_data(parser)
     add = parser.add_argument
-    add("model", help=MODEL_HELP)
-    add("data", type=Path, help=DATA_HELP)
-    add(
-        "--out",
-        "--output",
-        type=Path,
-        required=True,
-        metavar="FILE",
-        help="the new .safetensors file",
-    )
-    add(
-        "--set-aside",
-        type=float,
-        default=0.15,
-        metavar="SHARE",
-        help="the share of the faces that is scored and not learned from (default: %(default)s)",
-    )
+    out = "the new .safetensors file"
+    add("--out", "--output", type=Path, required=True, metavar="FILE", help=out)
+    aside = "the share of the faces that is scored and not learned from (default: %(default)s)"
+    add("--set-aside", type=float, default=0.15, metavar="SHARE", help=aside)
     add("--lr", type=float, default=1.0, help="the learning rate, under 2 (default: 1)")
     add("--passes", type=int, default=1, help="times through the stages (default: 1)")
-    add(
-        "--inertia",
-        type=float,
-        default=DEFAULT_INERTIA,
-        metavar="FACES",
-        help="the most that the training faces count as (default: %(default)g)",
-    )
+    inertia = "the most that the training faces count as (default: %(default)g)"
+    add("--inertia", type=float, default=DEFAULT_INERTIA, metavar="FACES", help=inertia)
     add("--forget", action="store_true", help="fit the new faces alone: the paper's rule")
     add("--trust-labels", action="store_true", help="skip the check that labels fit their pictures")
-    add("--boxes", metavar="SOURCE", help=BOXES_HELP)
-    add("--layout", metavar="NAME", help=LAYOUT_HELP)
-    add_model_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:

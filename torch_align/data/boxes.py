@@ -86,13 +86,14 @@ def boxes_from_file(faces: Sequence[LabelledFace], root: Path, path: Path) -> li
     return [replace(face, box=table[face.name][0]) for face in faces]
 
 
-def _with_boxes(faces: Sequence[LabelledFace], boxes: Tensor) -> list[LabelledFace]:
+def with_boxes(faces: Sequence[LabelledFace], boxes: Tensor) -> list[LabelledFace]:
+    """The faces, with these (N, 4) boxes in place of their own."""
     return [replace(face, box=box) for face, box in zip(faces, boxes.numpy(), strict=True)]
 
 
 def boxes_from_points(faces: Sequence[LabelledFace], scheme: Scheme) -> list[LabelledFace]:
     """The faces with the boxes that their points imply."""
-    return _with_boxes(faces, scheme.boxes(stacked_points(faces))) if faces else []
+    return with_boxes(faces, scheme.boxes(stacked_points(faces))) if faces else []
 
 
 def boxes_suited_to(
@@ -105,11 +106,11 @@ def boxes_suited_to(
     if isinstance(model, Cascade):
         labels = labels_for(model, points, scheme)
         suited = model.boxes_for(labels) if replace_all else suited_boxes(model, labels, boxes)
-        return _with_boxes(faces, suited.where(suited.isfinite(), boxes))
+        return with_boxes(faces, suited.where(suited.isfinite(), boxes))
     # Other models have no start to measure a box by, and all take the detector's kind.
     implied = scheme.boxes(points)
     is_unlike = (box_size(boxes) / box_size(implied)).log().nanmedian().abs() > _MAX_LOG_SIZE
-    return _with_boxes(faces, implied) if implies_face_boxes(scheme) and is_unlike else faces
+    return with_boxes(faces, implied) if implies_face_boxes(scheme) and is_unlike else faces
 
 
 def best_match(detections: Tensor, box: Array) -> int | None:

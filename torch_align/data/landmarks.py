@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,11 +17,11 @@ from torch_align.data.faceset import FaceSet, FacesInMemory
 from torch_align.data.loading import EpochSampler, RandomDataset
 from torch_align.data.views import View
 from torch_align.formats.labels.labels import LabelledFace, Split
-from torch_align.geometry.boxes import BoxesLike, check_labels_fit
+from torch_align.geometry.boxes import BoxesLike, check_labels_fit, in_box_units
 from torch_align.geometry.schemes import Scheme, get_scheme
 from torch_align.geometry.sides import orient
 from torch_align.geometry.similarity import fit_similarity, procrustes_mean
-from torch_align.geometry.symmetry import in_box_units, with_pairs
+from torch_align.geometry.symmetry import with_pairs
 from torch_align.images.augmentation import Augmentation, Example, cut_out
 from torch_align.images.picture import Channels, ImageLike
 from torch_align.models import Detector
@@ -275,20 +276,9 @@ class LandmarkDataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[list[Item]]:
         """An epoch of augmented faces from every data set, shuffled."""
-        validation, detector = self.faces.validation, self.faces.detector
+        other_set = partial(FaceSet, validation=self.faces.validation, detector=self.faces.detector)
         sets = [self.faces] + [
-            FaceSet(
-                o.root,
-                o.boxes,
-                None,
-                None,
-                o.exclude,
-                validation,
-                o.scheme,
-                detector,
-                None,
-                o.layout,
-            )
+            other_set(o.root, o.boxes, exclude=o.exclude, scheme=o.scheme, layout=o.layout)
             for o in self.others
         ]
         own = self._part(self.faces, "train")

@@ -24,7 +24,7 @@ from torch_align.ops import decode_dlib_numbers, encode_dlib_numbers
 
 MAX_STAGES = 1000
 # In box units. Trained values are under 1, and larger ones could sum to infinity.
-_LARGEST_VALUE = 1000
+_MAX_VALUE = 1000
 # `TreeCascade.usual_box` for dlib's frontal detector: the median on 300-W's training faces.
 _DLIB_BOX = (-0.52, -0.596, 0.52, 0.444)
 # In a record's layout, these stand for any float and any integer. Other values must be matched.
@@ -36,10 +36,8 @@ def _column(length: int) -> Array:
 
 
 def _tree(splits: int, width: int) -> Array:
-    tests, leaves = (
-        np.tile([_INTEGER, _INTEGER, _FLOAT], splits),
-        np.tile(_column(width), splits + 1),
-    )
+    tests = np.tile([_INTEGER, _INTEGER, _FLOAT], splits)
+    leaves = np.tile(_column(width), splits + 1)
     return np.concatenate(([splits], tests, [splits + 1], leaves))
 
 
@@ -130,8 +128,8 @@ def _read(reader: _Reader) -> TreeCascade:
 
 
 def _bounded(values: Array) -> torch.Tensor:
-    if max(values.max(), -values.min()) > _LARGEST_VALUE:
-        raise ValueError(f"it is damaged: a point moves by over {_LARGEST_VALUE} boxes")
+    if max(values.max(), -values.min()) > _MAX_VALUE:
+        raise ValueError(f"it is damaged: a point moves by over {_MAX_VALUE} boxes")
     return torch.from_numpy(np.ascontiguousarray(values))
 
 

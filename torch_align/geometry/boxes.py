@@ -33,10 +33,19 @@ def box_size(boxes: TensorOrArray) -> TensorOrArray:
     return (sides[..., 0] * sides[..., 1]) ** 0.5
 
 
+def box_centre(boxes: TensorOrArray) -> TensorOrArray:
+    """The (..., 2) centres of (..., 4) boxes."""
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def in_box_units(shapes: Tensor, boxes: Tensor) -> Tensor:
+    """(N, L, 2) shapes in sizes of their (N, 4) boxes, from those boxes' centres."""
+    return (shapes - box_centre(boxes)[:, None]) / box_size(boxes)[:, None, None]
+
+
 def place_in_boxes(shape: TensorOrArray, boxes: TensorOrArray) -> TensorOrArray:
     """An (L, 2) shape, given in box sizes from a box's centre, in each of (B, 4) boxes."""
-    boxes = boxes[:, None]
-    return shape * box_size(boxes)[..., None] + (boxes[..., :2] + boxes[..., 2:]) / 2
+    return shape * box_size(boxes)[:, None, None] + box_centre(boxes)[:, None]
 
 
 def box_array(boxes: BoxesLike) -> Array:
@@ -76,7 +85,7 @@ def check_box(box: Sequence[float], width: float, height: float, name: str) -> N
 def check_labels_fit(points: Array, box: Array) -> None:
     """Refuse (L, 2) labels that are far outside their box, or a speck in it."""
     corners, size = np.array((np.nanmin(points, 0), np.nanmax(points, 0))), max(box[2:] - box[:2])
-    reach = np.abs(corners - (box[:2] + box[2:]) / 2).max()
+    reach = np.abs(corners - box_centre(box)).max()
     is_speck = np.isfinite(points).all(1).sum() > 2 and max(corners[1] - corners[0]) < 0.05 * size
     if reach > 1.25 * size or is_speck:
         where = ", ".join(f"{value:g}" for value in corners.flat)

@@ -147,6 +147,11 @@ class Scheme:
             pairs = pairs if all(partners.values()) else []
         return Scheme(self.name, [*self.names, *self.groups], pairs=pairs)
 
+    def append_groups(self, points: Tensor) -> Tensor:
+        """(..., L, 2) points as the (..., L + G, 2) of `with_groups`."""
+        groups = [points[..., members, :].mean(-2, True) for members in self.groups.values()]
+        return torch.cat((points, *groups), -2)
+
     def adopt(self, points: Tensor, source: "Scheme") -> Tensor:
         """Another scheme's points as this one's, matched by name.
 

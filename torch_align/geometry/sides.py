@@ -40,12 +40,9 @@ def orient(labels: Tensor, scheme: Scheme, mean_shape: Tensor | None = None) -> 
     """
     if not len(labels):
         return labels
-    points, whole = labels.detach().cpu().float(), scheme.with_groups
+    points = labels.detach().cpu().float()
     mean = mean_shape.to(points) if mean_shape is not None and mean_shape.any() else None
-    if mean is None:
-        template = _frontal_face(whole)
-    else:
-        template = torch.stack([scheme.locate(mean, name) for name in whole.names])
+    template = _frontal_face(scheme.with_groups) if mean is None else scheme.append_groups(mean)
     parts = [_evidence(part, template[: points.shape[1]]) for part in points.split(_CHUNK)]
     handedness, order = map(torch.cat, zip(*parts, strict=True))
     plain = handedness[handedness.abs() > _PLAIN]

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from torch_align.arrays import Array
-from torch_align.geometry.boxes import box_size
 from torch_align.geometry.schemes import Scheme
 from torch_align.geometry.similarity import fit_similarity, procrustes_mean
 
@@ -20,12 +19,6 @@ _TOLERANCE, _DEVIATIONS, _STANDARD_ERRORS, _MAX_TOLERANCE = 0.04, 0.7, 4.0, 0.35
 _MAX_OFFSET = 0.12
 _NEIGHBOURHOOD, _ROUNDS = 0.5, 6
 _MAX_SHAPES, _MAX_POINTS = 4000, 1000
-
-
-def in_box_units(shapes: Tensor, boxes: Tensor) -> Tensor:
-    """(N, L, 2) shapes in sizes of their (N, 4) boxes, from those boxes' centres."""
-    boxes = boxes.unsqueeze(1)
-    return (shapes - (boxes[..., :2] + boxes[..., 2:]) / 2) / box_size(boxes).unsqueeze(2)
 
 
 def with_pairs(scheme: Scheme, shapes: Tensor, mean_shape: Tensor | None = None) -> Scheme:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -52,6 +52,14 @@ def check_size(width: int, height: int, name: str = "the image") -> None:
     if width * height > MAX_PIXELS:
         limit = f"the limit of {MAX_PIXELS // 10**6} megapixels"
         raise ValueError(f"{name}, of {width:,} x {height:,} pixels, is past {limit}")
+
+
+def surroundings(box: Iterable[float], margin: float, width: int, height: int) -> Region:
+    """A box and `margin` times its longer side all round, as far as that is on the picture."""
+    x0, y0, x1, y1 = box
+    reach = margin * max(x1 - x0, y1 - y0) + 1
+    left, top = max(int(x0 - reach), 0), max(int(y0 - reach), 0)
+    return left, top, min(int(x1 + reach), width), min(int(y1 + reach), height)
 
 
 @contextmanager
@@ -195,11 +203,11 @@ class Picture:
 
     def _check_range(self, pixels: Array) -> None:
         low, high = float(pixels.min()), float(pixels.max())
-        fits = FLOAT_RANGE[0] <= low / self.white and high / self.white <= FLOAT_RANGE[1]
+        is_in_range = FLOAT_RANGE[0] <= low / self.white and high / self.white <= FLOAT_RANGE[1]
         if self.white > 255 and high < _MIN_16_BIT_PEAK:
             high = float(np.max(np.asarray(self._source)))
-            fits = fits and not 0 < high < _MIN_16_BIT_PEAK
-        if not fits:
+            is_in_range = is_in_range and not 0 < high < _MIN_16_BIT_PEAK
+        if not is_in_range:
             raise ValueError(
                 f"the image's values must run from 0 to {self.white:g} for black to white, but "
                 f"run from {low:g} to {high:g}; rescale it, or pass uint8"

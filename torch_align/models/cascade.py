@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 
 from torch_align.arrays import Array
-from torch_align.geometry.boxes import MIN_BOX_SIDE, BoxesLike, box_array, box_size, place_in_boxes
+from torch_align.geometry.boxes import (
+    MIN_BOX_SIDE,
+    BoxesLike,
+    box_array,
+    in_box_units,
+    place_in_boxes,
+)
 from torch_align.geometry.schemes import Scheme
 from torch_align.geometry.similarity import fit_similarity, procrustes_mean
 from torch_align.images.picture import Picture
@@ -20,6 +26,7 @@ from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces, kerne
 from torch_align.ops.plans import HogPlan, Plan
 from torch_align.ops.portable import portable_pyramid
 from torch_align.ops.precision import without_autocast
+from torch_align.ops.pyramid import ImageList
 
 _SAME_BOX = [-0.5, -0.5, 0.5, 0.5]
 
@@ -94,6 +101,7 @@ class Cascade(Landmarker):
 
     @property
     def coverage(self) -> Coverage:
+        """The margin and the resolutions that its pyramids hold."""
         # Five points span under half of their box.
         span = (self.mean_shape.amax(0) - self.mean_shape.amin(0)).max().item() or 1.0
         steps = [span * stage.features.step / self.reference_size for stage in self.stages]
@@ -109,8 +117,7 @@ class Cascade(Landmarker):
         points = points.to(self.reference)
         self._check_all_labelled(points)
         self.reference.copy_(procrustes_mean(points, self.reference_size))
-        boxes = boxes.to(points).unsqueeze(1)
-        in_box = (points - (boxes[..., :2] + boxes[..., 2:]) / 2) / box_size(boxes).unsqueeze(2)
+        in_box = in_box_units(points, boxes.to(points))
         placed = fit_similarity(self.reference.expand_as(in_box), in_box)
         self.mean_shape.copy_(
             self.reference * placed.axis.norm(dim=1).mean() + placed.shift.mean(0)
@@ -134,9 +141,7 @@ class Cascade(Landmarker):
         return torch.cat((place.shift - half, place.shift + half), 1)
 
     def _start_like(self, labels: Tensor) -> Tensor:
-        start = self.mean_shape.to(labels)
-        groups = [start[members].mean(0, keepdim=True) for members in self.scheme.groups.values()]
-        return torch.cat((start, *groups))[: labels.shape[1]]
+        return self.scheme.append_groups(self.mean_shape.to(labels))[: labels.shape[1]]
 
     def from_detections(
         self, picture: Picture, boxes: Array, guide: Callable[[], Landmarker | None]
@@ -215,11 +220,7 @@ class Cascade(Landmarker):
         return self.refine(pyramid, start.to(self.reference), stages)
 
     def _locate(
-        self,
-        images: Sequence[Tensor | Picture],
-        boxes: Array,
-        starts: Array | None,
-        judge: Scorer | None,
+        self, images: ImageList, boxes: Array, starts: Array | None, judge: Scorer | None
     ) -> Located:
         """The judge reads the cascade's own pyramid."""
         # Calling the module itself is for those who have hooked or subclassed it.

@@ -1,6 +1,6 @@
 """The base of all that find a face's points in a box."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import groupby
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -14,8 +14,9 @@ from torch_align.images.picture import Picture
 from torch_align.ops import Pyramid
 from torch_align.ops.plans import HogPlan
 from torch_align.ops.precision import without_autocast
+from torch_align.ops.pyramid import ImageList
 
-Images: TypeAlias = Tensor | Sequence[Tensor | Picture]
+Images: TypeAlias = Tensor | ImageList
 # From images and boxes to the points, and the pyramid if there is one for a judge to share.
 PortableLandmarker: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Pyramid | None]]
 
@@ -96,7 +97,7 @@ class Landmarker(nn.Module):
 
     def locate(
         self,
-        images: Sequence[Tensor | Picture],
+        images: ImageList,
         boxes: Array,
         starts: Array | None = None,
         judge: Scorer | None = None,
@@ -120,20 +121,14 @@ class Landmarker(nn.Module):
         return Located(torch.cat(points), *(None if c[0] is None else torch.cat(c) for c in others))
 
     def _locate(
-        self,
-        images: Sequence[Tensor | Picture],
-        boxes: Array,
-        starts: Array | None,
-        judge: Scorer | None,
+        self, images: ImageList, boxes: Array, starts: Array | None, judge: Scorer | None
     ) -> Located:
         points, fitness = self._points_and_fitness(images, boxes)
         return Located(
             points, judge(judge.pyramid(images, boxes), points) if judge else None, fitness
         )
 
-    def _points_and_fitness(
-        self, images: Sequence[Tensor | Picture], boxes: Array
-    ) -> tuple[Tensor, Tensor | None]:
+    def _points_and_fitness(self, images: ImageList, boxes: Array) -> tuple[Tensor, Tensor | None]:
         """`forward` on each picture's faces, as tensors."""
         like = like_weights(self)
         corners, parts = torch.from_numpy(boxes).to(like), [like.new_zeros(0, len(self.scheme), 2)]

@@ -15,7 +15,7 @@ from torch_align.arrays import Array
 from torch_align.geometry.boxes import BoxesLike, box_array
 from torch_align.geometry.head import HEAD68
 from torch_align.geometry.schemes import IBUG68
-from torch_align.images.picture import Picture
+from torch_align.images.picture import Picture, surroundings
 from torch_align.models.cascade import Cascade
 from torch_align.models.experts import PatchExperts
 from torch_align.models.landmarker import Images, Landmarker, PortableLandmarker
@@ -58,6 +58,7 @@ class ViewModel(nn.Module):
         return pyramid.to(self.cascade.reference)
 
     def locate(self, images: Images, boxes: Array) -> Tensor:
+        """The cascade's (B, L, 2) points, for B images and their (B, 4) boxes."""
         if self.starts > 1:
             return locate_with_restarts(self.cascade, images, boxes, self.starts)
         return self.cascade(images, boxes)
@@ -96,16 +97,17 @@ class MultiView(Landmarker):
         self.yaws = tuple(sorted({sign * view.yaw for view in views for sign in (1, -1)}))
 
     def view_at(self, yaw: int) -> ViewModel:
+        """The view that serves one of `yaws`."""
         return next(view for view in self.views if view.yaw == abs(yaw))
 
     def every_view(self, images: Images, boxes: BoxesLike) -> ViewResults:
+        """What each of the V views makes of B images and their (B, 4) boxes."""
         images, boxes = list(images), box_array(boxes)
         check_faces(images, boxes.tolist())
         mirrors = [_mirrored(*face) for face in zip(images, boxes, strict=True)]
         origins = np.array([origin for _, origin in mirrors], np.float32).reshape(-1, 2)
-        flipped = boxes[:, [2, 1, 0, 3]] * np.array([-1, 1, -1, 1], np.float32) + np.tile(
-            origins, 2
-        )
+        signs = np.array([-1, 1, -1, 1], np.float32)
+        flipped = boxes[:, [2, 1, 0, 3]] * signs + np.tile(origins, 2)
         both = images + [mirror for mirror, _ in mirrors], np.vstack((boxes, flipped))
         count, found = len(images), {}
         for view in self.views:
@@ -152,9 +154,7 @@ def completed(points: Tensor) -> Tensor:
 def _mirrored(image: Tensor | Picture, box: Array) -> tuple[Tensor | Picture, tuple[int, int]]:
     """The face's surroundings, flipped: (x, y) is at (-x, y) from the origin that comes with it."""
     height, width = image.shape[1:] if isinstance(image, Tensor) else (image.height, image.width)
-    reach = _MARGIN * max(box[2:] - box[:2]) + 1
-    left, top = (max(int(value - reach), 0) for value in box[:2])
-    right, bottom = min(int(box[2] + reach), width), min(int(box[3] + reach), height)
+    left, top, right, bottom = surroundings(box, _MARGIN, width, height)
     if isinstance(image, Tensor):
         return image[:, top:bottom, left:right].flip(2), (right - 1, -top)
     return image.mirrored((left, top, right, bottom)), (right - 1, -top)

@@ -101,10 +101,8 @@ class TreeCascade(Cascade):
         # An estimate that has gone astray must not take the box with it.
         near = (np.abs(placed - boxes) < 0.45 * box_size(boxes)[:, None]).all(1, keepdims=True)
         on_picture = (placed[:, 2:] > 0) & (placed[:, :2] < (picture.width - 1, picture.height - 1))
-        sound = (
-            near & (on_picture & (placed[:, 2:] - placed[:, :2] >= MIN_BOX_SIDE)).all(1)[:, None]
-        )
-        return np.where(sound, placed, np.rint(boxes))
+        is_usable = on_picture & (placed[:, 2:] - placed[:, :2] >= MIN_BOX_SIDE)
+        return np.where(near & is_usable.all(1, keepdims=True), placed, np.rint(boxes))
 
     def start(self, boxes: Tensor) -> Tensor:
         return boxes[:, None, :2] + self.mean_shape * (boxes[:, 2:] - boxes[:, :2])[:, None]
@@ -139,11 +137,7 @@ class TreeCascade(Cascade):
         return [pyramid.to_pixels(each) for each in self.refine(pyramid, start, stages)]
 
     def _locate(
-        self,
-        images: Sequence[Tensor | Picture],
-        boxes: Array,
-        starts: Array | None,
-        judge: Scorer | None,
+        self, images: Images, boxes: Array, starts: Array | None, judge: Scorer | None
     ) -> Located:
         points = self(images, boxes)
         return Located(points, judge(judge.pyramid(images, boxes), points) if judge else None)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_align.arrays import Array
-from torch_align.images.picture import Picture
+from torch_align.images.picture import Picture, surroundings
 from torch_align.ops.pyramid import as_picture
 
 
@@ -31,22 +31,15 @@ class BoxedPictures(NamedTuple):
     def of(cls, images: Sequence[Tensor | Picture], boxes: Array, margin: float) -> "BoxedPictures":
         """Only a picture that must be converted is cut, `margin` boxes past its box."""
         boxes, pictures, origins = np.rint(boxes, dtype=np.float64), [], []
-        for image, (x0, y0, x1, y1) in zip(images, boxes.tolist(), strict=True):
+        for image, box in zip(images, boxes.tolist(), strict=True):
             picture = as_picture(image)
-            reach = margin * max(x1 - x0, y1 - y0) + 1
-            left, top = max(int(x0 - reach), 0), max(int(y0 - reach), 0)
-            region = (
-                left,
-                top,
-                min(int(x1 + reach), picture.width),
-                min(int(y1 + reach), picture.height),
-            )
+            region = surroundings(box, margin, picture.width, picture.height)
             pixels, within = picture.around(region)
             if pixels.dtype != np.uint8:
                 pixels = picture.as_bytes(pixels)
                 pixels.setflags(write=False)
             pictures.append(pixels)
-            origins.append((left - within[0], top - within[1]))
+            origins.append((region[0] - within[0], region[1] - within[1]))
         return cls(pictures, boxes, origins)
 
     @property

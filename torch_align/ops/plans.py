@@ -15,11 +15,17 @@ from torch import Tensor
 
 from torch_align.arrays import Array
 from torch_align.geometry.boxes import place_in_boxes
-from torch_align.images.picture import Picture
 from torch_align.ops._numba import as_arrays, cascade, trees
 from torch_align.ops.boxed import BoxedPictures
 from torch_align.ops.precision import without_autocast
-from torch_align.ops.pyramid import Coverage, Pyramid, as_picture, build_pyramid, kernel_source
+from torch_align.ops.pyramid import (
+    Coverage,
+    ImageList,
+    Pyramid,
+    as_picture,
+    build_pyramid,
+    kernel_source,
+)
 from torch_align.threads import map_threads
 
 # Nested tuples of arrays and numbers, as a kernel takes a stage or one of its parts.
@@ -90,7 +96,7 @@ class Plan:
 
     def locate(
         self,
-        images: Sequence[Tensor | Picture],
+        images: ImageList,
         boxes: Array,
         starts: Array | None = None,
         judge: "HogPlan | None" = None,
@@ -111,11 +117,7 @@ class Plan:
         return np.concatenate(points), np.concatenate(logits)
 
     def _locate(
-        self,
-        images: Sequence[Tensor | Picture],
-        boxes: Array,
-        starts: Array | None,
-        judge: "HogPlan | None",
+        self, images: ImageList, boxes: Array, starts: Array | None, judge: "HogPlan | None"
     ) -> tuple[Array, Array]:
         raise NotImplementedError
 
@@ -132,11 +134,7 @@ class HogPlan(Plan):
         self.coverage, self._depth = coverage, coverage.depth
 
     def _locate(
-        self,
-        images: Sequence[Tensor | Picture],
-        boxes: Array,
-        starts: Array | None,
-        judge: "HogPlan | None",
+        self, images: ImageList, boxes: Array, starts: Array | None, judge: "HogPlan | None"
     ) -> tuple[Array, Array]:
         logits = np.empty((len(images) if judge else 0, JUDGE_OUTPUTS), np.float32)
         if not self.is_one_call:
@@ -185,9 +183,7 @@ class TreePlan(Plan):
         super().__init__(*arguments)
         self.margin = margin
 
-    def _locate(
-        self, images: Sequence[Tensor | Picture], boxes: Array, *_: object
-    ) -> tuple[Array, Array]:
+    def _locate(self, images: ImageList, boxes: Array, *_: object) -> tuple[Array, Array]:
         points = np.empty((len(images), *self.mean_shape.shape), np.float32)
         model = self.mean_shape, self.reference, self.parts[0].stages
         for index, face in enumerate(BoxedPictures.of(images, boxes, self.margin).faces()):

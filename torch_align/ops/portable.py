@@ -32,10 +32,8 @@ def portable_pyramid(images: Tensor, boxes: Tensor, cover: Coverage) -> Pyramid:
     stop = stop.maximum(start + 1)
 
     side = span * (math.ceil(2 * (_HALF_LENGTH + cover.margin) * 2**0.5 / cover.finest / span) + 2)
-    level, counts = (
-        _block_means(images, start, stop, factor, side),
-        (stop - start + factor - 1) // factor,
-    )
+    level = _block_means(images, start, stop, factor, side)
+    counts = (stop - start + factor - 1) // factor
     levels, tables, offset = [], [], 0
     faces = torch.arange(boxes.shape[0], device=boxes.device).unsqueeze(1)
     total = sum((side >> k) ** 2 for k in range(cover.depth))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -12,6 +12,9 @@ from torch.nn.functional import avg_pool2d
 from torch_align.geometry.boxes import check_box
 from torch_align.images.picture import LUMA, Picture, Region
 from torch_align.ops._numba import as_arrays, cascade, kernels_apply
+
+# (C, H, W) float tensors in [0, 1], or pictures, of any sizes.
+ImageList: TypeAlias = Sequence[Tensor | Picture]
 
 
 class Coverage(NamedTuple):
@@ -76,7 +79,7 @@ def check_patch(window: float, samples: int) -> None:
         raise ValueError(f"samples must be from 2 to 1024, not {samples}")
 
 
-def check_faces(images: Sequence[Tensor | Picture], boxes: Sequence[Sequence[float]]) -> None:
+def check_faces(images: ImageList, boxes: Sequence[Sequence[float]]) -> None:
     """Refuse what `build_pyramid` cannot take, naming the index."""
     if len(images) != len(boxes):
         raise ValueError(f"got {len(images)} images but {len(boxes)} boxes: pass one box an image")
@@ -91,7 +94,7 @@ def check_faces(images: Sequence[Tensor | Picture], boxes: Sequence[Sequence[flo
 
 
 def build_pyramid(
-    images: Sequence[Tensor | Picture] | Tensor, boxes: Sequence[Sequence[float]], cover: Coverage
+    images: ImageList | Tensor, boxes: Sequence[Sequence[float]], cover: Coverage
 ) -> Pyramid:
     """The pyramid of one box in each image. Its cost depends on the boxes, not on the pictures.
 

@@ -118,10 +118,8 @@ class ForestSolver(torch.optim.Optimizer):
                     left = np.array(list(pool.map(try_splits, blocks))).sum(0, np.float64)
                     right = sums[:, None] - left
                     gains = gain(left) + gain(right)
-                    best = (
-                        np.arange(len(tried)),
-                        gains.sum(0).argmax() if self.ferns else gains.argmax(1),
-                    )
+                    chosen = gains.sum(0).argmax() if self.ferns else gains.argmax(1)
+                    best = np.arange(len(tried)), chosen
                     splits.append(tried[best])
                     sums = np.stack((left[best], right[best]), 1).reshape(-1, sums.shape[1])
                 leaves = self.shrinkage * means(sums) / unit

@@ -19,20 +19,20 @@ from torch_align.solvers.observation import (
 
 # Where the labels give no eye span, as on a profile: the failure threshold in percent of the face.
 _PROFILE_FAILURE = 6.0
-# Errors, in failure thresholds, up to which a fit is on its face, and from which it is not.
+# Errors, in failure thresholds, up to which a result is on its face, and from which it is not.
 _ON_FACE, _OFF_FACE = 2.0, 4.0
-# The logit of a good fit falls by this much as the error grows e times.
+# The logit of a good result falls by this much as the error grows e times.
 _SHARPNESS = 7.0
 # A logit that is as good as certain.
 SURE = 10.0
-# Starts far worse than a detector's, so that some fits fail.
+# Starts far worse than a detector's, so that some results are bad.
 _JITTER, _STARTS = Jitter(shift=0.16, scale=0.22, roll=20), 3
-# In face sizes: how far finished fits are bent, as they are on faces that the model has not seen.
+# In face sizes: how far finished shapes are bent, as they are on faces that the model has not seen.
 _BEND = 0.025
 
 
 def excess_errors(points: Tensor, labels: Tensor, scheme: Scheme) -> Tensor:
-    """(B,) errors in failure thresholds: a fit is good up to 1."""
+    """(B,) errors in failure thresholds: a result is good up to 1."""
     boxes, usual = scheme.boxes(labels), scheme.normaliser_name(None)
     by_size = normalised_errors(points, labels, boxes, scheme, BOX_NORMALISER) / _PROFILE_FAILURE
     errors = normalised_errors(points, labels, boxes, scheme, usual) / failure_threshold(usual)

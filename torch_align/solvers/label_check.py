@@ -15,6 +15,7 @@ from torch_align.geometry.boxes import box_size
 from torch_align.images.picture import Picture
 from torch_align.models import HOG, Cascade
 from torch_align.models.regressors.memory import Memory
+from torch_align.ops.precision import without_autocast
 from torch_align.solvers.starting_boxes import completed
 from torch_align.threads import map_threads
 
@@ -64,7 +65,7 @@ def check_labels_match(
     advice = "check the labels' order, or pass check_labels=False (--trust-labels)"
     for group in torch.arange(len(labels)).tensor_split(len(labels) // _GROUP + 1):
         faces = group.tolist()
-        with torch.no_grad(), torch.autocast(cascade.reference.device.type, enabled=False):
+        with torch.no_grad(), without_autocast(cascade.reference.device):
             own = [pictures[face] for face in faces]
             readings = _Readings(cascade, own, labels[group].cpu().float())
             if readings.is_shuffled():
@@ -169,8 +170,7 @@ class _Readings:
         return normalize((texture - texture.mean(-2, keepdim=True)).flatten(-2), dim=-1)
 
     def _extended(self, shapes: Tensor) -> Tensor:
-        scheme = self.cascade.scheme
-        return scheme.convert(shapes, scheme.with_groups)[..., : self.labels.shape[1], :]
+        return self.cascade.scheme.append_groups(shapes)[..., : self.labels.shape[1], :]
 
     def _distances(self, faces: Tensor | int, shapes: Tensor) -> Tensor:
         """How far (..., K, L, 2) shapes are from some faces' labels, in box sizes."""

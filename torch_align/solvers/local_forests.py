@@ -43,10 +43,8 @@ def grow_local_forests(
     pixels, steps = map(torch.cat, zip(*parts, strict=True))
 
     ticks = torch.arange(features.samples) / features.samples
-    places, forest = (
-        torch.cartesian_prod(ticks, ticks),
-        Forest(features.trees, features.depth, False),
-    )
+    places = torch.cartesian_prod(ticks, ticks)
+    forest = Forest(features.trees, features.depth, quantised=False)
     patch = Pixels(len(places))
     patch.landmarks = 1
     forest.build(patch)

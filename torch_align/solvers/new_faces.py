@@ -16,6 +16,7 @@ from torch_align.geometry.symmetry import with_pairs
 from torch_align.images.augmentation import Augmentation, Example, cut_out
 from torch_align.images.picture import Channels, ImageLike
 from torch_align.models import Cascade, Judge, Landmarker
+from torch_align.ops.precision import without_autocast
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.distributed import alone
 from torch_align.solvers.given_faces import GivenFaces, PointsLike, check_labelled, labels_for
@@ -80,15 +81,12 @@ def learn_faces(
     def batches(turn: int) -> Iterator[Batch]:
         step = max(1, _BATCH // copies)
         for first in range(0, len(images), step):
-            made = map_threads(
-                partial(examples, turn), range(first, min(first + step, len(images)))
-            )
+            made = map_threads(partial(examples, turn), range(len(images))[first : first + step])
             varied, seeds = zip(*(pair for face in made for pair in face), strict=True)
             yield Batch.of(varied, cascade.scheme, weights=[1 / copies] * len(seeds), seeds=seeds)
 
     kept = list(batches(0)) if len(images) * copies <= _MAX_KEPT else None
-    device = cascade.reference.device.type
-    with alone(), torch.inference_mode(False), torch.autocast(device, enabled=False):
+    with alone(), torch.inference_mode(False), without_autocast(cascade.reference.device):
         new_cascade = copy.deepcopy(cascade).float().eval()
         new_judge = copy.deepcopy(judge).float().eval() if judge else None
         updater, optimiser = Updater(new_cascade, rule, new_judge), rule.optimiser(new_cascade)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_align.geometry.boxes import MIN_BOX_SIDE, box_size, extent, place_in_boxes
+from torch_align.geometry.boxes import MIN_BOX_SIDE, box_centre, box_size, extent, place_in_boxes
 from torch_align.geometry.schemes import BUILT_IN, PROFILE, Scheme
 from torch_align.geometry.similarity import fit_similarity, procrustes_mean
 from torch_align.models import Cascade
@@ -38,7 +38,7 @@ def detection_of(points: Tensor, detections: Tensor) -> int | None:
         1
     """
     corners = _relative(extent(points), detections.to(points))
-    centres, sides = (corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]
+    centres, sides = box_centre(corners), corners[:, 2:] - corners[:, :2]
     on_face = (centres.abs().amax(1) < 0.55) & (sides.amax(1) > 0.05) & (sides.amax(1) < 2)
     return next(iter(on_face.nonzero().flatten().tolist()), None)
 
@@ -73,7 +73,7 @@ class BoxKind(NamedTuple):
         """The detector's own, from (N, L, 2) labels and its (N, 4) boxes, with NaN for none."""
         mean = procrustes_mean(points, 1)
         face = _relative(detections, _squares(mean, points)).nanmedian(0).values
-        return cls((mean - _centres(face)) / box_size(face), _relative(face, face))
+        return cls((mean - box_centre(face)) / box_size(face), _relative(face, face))
 
     def like(self, points: Tensor, boxes: Tensor, detections: Tensor) -> "BoxKind | None":
         """The kind of (N, 4) boxes, or None if they are a far worse start than the detections."""
@@ -85,7 +85,7 @@ class BoxKind(NamedTuple):
 
     def with_groups(self, scheme: Scheme, count: int) -> "BoxKind":
         """For `count` points that may go on to the scheme's groups."""
-        return self._replace(shape=scheme.convert(self.shape, scheme.with_groups)[:count])
+        return self._replace(shape=scheme.append_groups(self.shape)[:count])
 
     def boxes_for(self, points: Tensor, noise: Tensor | None = None) -> Tensor:
         """(N, 4) boxes for (N, L, 2) points. (N, 3) normal noise moves them as a detector would."""
@@ -97,7 +97,7 @@ class BoxKind(NamedTuple):
 
     def errors(self, points: Tensor, boxes: Tensor) -> Tensor:
         """(N,) how far each of (N, 4) boxes puts the start from where its points would."""
-        shape = (self.shape - _centres(self.usual_box)) / box_size(self.usual_box)
+        shape = (self.shape - box_centre(self.usual_box)) / box_size(self.usual_box)
         moves = place_in_boxes(shape, boxes) - place_in_boxes(shape, self.boxes_for(points))
         return moves.norm(dim=2).mean(1) / box_size(_squares(self.shape, points))
 
@@ -128,13 +128,9 @@ def _squares(shape: Tensor, points: Tensor) -> Tensor:
     return place.shift.tile(2) + _UNIT_BOX * place.axis.norm(dim=1, keepdim=True)
 
 
-def _centres(boxes: Tensor) -> Tensor:
-    return (boxes[..., :2] + boxes[..., 2:]) / 2
-
-
 def _relative(boxes: Tensor, frames: Tensor) -> Tensor:
-    return (boxes - _centres(frames).tile(2)) / box_size(frames)[..., None]
+    return (boxes - box_centre(frames).tile(2)) / box_size(frames)[..., None]
 
 
 def _placed(boxes: Tensor, frames: Tensor) -> Tensor:
-    return boxes * box_size(frames)[..., None] + _centres(frames).tile(2)
+    return boxes * box_size(frames)[..., None] + box_centre(frames).tile(2)

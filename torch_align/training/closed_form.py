@@ -9,6 +9,7 @@ from torch import nn
 
 from torch_align.geometry.jitter import Jitter
 from torch_align.models import Cascade, Linear, LocalBinary, Stage
+from torch_align.models.part import check_range
 from torch_align.solvers import Locality, RidgeSolver
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.local_forests import grow_local_forests
@@ -62,8 +63,7 @@ class ClosedFormFit(CascadeFit):
                     f"{type(stage.regressor).__name__} is not one: GradientFit trains networks, "
                     "and ForestFit trees"
                 )
-        if starts < 1:
-            raise ValueError(f"starts must be at least 1, not {starts}")
+        check_range("starts", starts, 1)
         self.ridge = _per_stage(ridge, cascade, "ridge")
         self.robustness = _per_stage(robustness, cascade, "robustness")
         self.locality = _per_stage(locality, cascade, "locality")

@@ -94,13 +94,11 @@ class ExpertsFit(LandmarkFit):
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         self.model.eval()
-        batch, generator = (
-            self.checked(batch),
-            torch.Generator().manual_seed(self.step_seed(batch_idx)),
-        )
+        batch = self.checked(batch)
+        generator = torch.Generator().manual_seed(self.step_seed(batch_idx))
         with self.full_precision():
             self._seen.append(
-                self._fits(batch) if self.epochs_done else self._patches(batch, generator)
+                self._results(batch) if self.epochs_done else self._patches(batch, generator)
             )
             if self.is_last_batch(batch_idx):
                 columns, self._seen = [torch.cat(c) for c in zip(*self._seen, strict=True)], []
@@ -124,10 +122,8 @@ class ExpertsFit(LandmarkFit):
         for view in self.model.views:
             own = np.flatnonzero(abs(abs(yaws) - view.yaw) <= _REACH + (view.yaw >= 90) * 10)
             shapes, sizes = points[own][:, view.template], box_size(boxes[own]).view(-1, 1, 1)
-            pyramid, tried = (
-                view.pyramid([images[i] for i in own], boxes[own].numpy(force=True)),
-                [],
-            )
+            pyramid = view.pyramid([images[i] for i in own], boxes[own].numpy(force=True))
+            tried = []
             for low, high in ((0, _NEAR), *[_FAR] * _NEGATIVES):
                 radius, turn = torch.rand(2, len(own), len(view.watched), 1, generator=generator)
                 moves = torch.view_as_real(
@@ -139,12 +135,12 @@ class ExpertsFit(LandmarkFit):
             columns.append(torch.stack(tried, 1))
         return columns
 
-    def _fits(self, batch: Batch) -> list[Tensor]:
+    def _results(self, batch: Batch) -> list[Tensor]:
         """Every view's (B, V) error, and then each one's experts' logits."""
-        fits = self.model.every_view(batch.images, batch.boxes)
-        points = completed(fits.points.flatten(0, 1)).view_as(fits.points).transpose(0, 1)
+        results = self.model.every_view(batch.images, batch.boxes)
+        points = completed(results.points.flatten(0, 1)).view_as(results.points).transpose(0, 1)
         errors = normalised_errors(points, batch.points, batch.boxes, IBUG68, BOX_NORMALISER)
-        return [errors.T, *fits.logits]
+        return [errors.T, *results.logits]
 
     def _weigh_votes(self, errors: Tensor, logits: list[Tensor]) -> None:
         experts = [self.model.view_at(yaw).experts for yaw in self.model.yaws]
@@ -168,11 +164,7 @@ def _solve_experts(view: ViewModel, patches: Tensor) -> None:
             f"the view at {view.yaw} degrees has too few faces with its points labelled"
         )
     signs = patches.new_tensor([1] + [-1] * _NEGATIVES).view(-1, 1).expand_as(known)
-    patches, known, signs = (
-        patches.nan_to_num().flatten(0, 1),
-        known.flatten(0, 1),
-        signs.flatten(0, 1),
-    )
+    patches, known, signs = (each.flatten(0, 1) for each in (patches.nan_to_num(), known, signs))
     # The calibration needs margins on patches that the SVM has not seen.
     split = len(patches) * 3 // 4
 

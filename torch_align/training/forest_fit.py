@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from torch_align.geometry.jitter import Jitter
-from torch_align.models import Forest, Pixels, TreeCascade
+from torch_align.models import Pixels, TreeCascade
+from torch_align.models.part import check_range
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.boosting import MAX_TRAINED_PIXELS, ForestSolver
 from torch_align.solvers.observation import Samples
@@ -37,7 +38,7 @@ class ForestFit(CascadeFit):
         ferns: Grow ferns, in which all nodes of a level make the same test.
 
     Examples:
-        >>> from torch_align import Stage
+        >>> from torch_align import Forest, Stage
         >>> ForestFit(TreeCascade("five", [Stage(Pixels(50), Forest(10))]), starts=5).epochs
         1
     """
@@ -63,11 +64,8 @@ class ForestFit(CascadeFit):
                 f"ForestFit trains a TreeCascade, not a {type(cascade).__name__}: "
                 "use ClosedFormFit or GradientFit"
             )
-        self._forests = [s.regressor for s in cascade.stages if isinstance(s.regressor, Forest)]
-        if len(self._forests) < len(cascade.stages):
-            raise TypeError("ForestFit grows trees: give each stage a Forest as its regressor")
-        if starts < 1:
-            raise ValueError(f"starts must be at least 1, not {starts}")
+        self._forests = [forest for _, forest in cascade.tables]
+        check_range("starts", starts, 1)
         if (count := max(stage.features.length for stage in cascade.stages)) > MAX_TRAINED_PIXELS:
             raise ValueError(
                 f"Pixels' count must be at most {MAX_TRAINED_PIXELS} to train, not {count}"

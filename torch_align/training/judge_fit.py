@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 from torchmetrics.aggregation import CatMetric
-from torchmetrics.functional.classification import binary_auroc
 from torchvision.ops import box_iou
 
 from torch_align.data import Source
+from torch_align.evaluation.metrics import area_under_roc
 from torch_align.formats.model_card import ModelCard
 from torch_align.geometry.boxes import box_size
 from torch_align.geometry.jitter import Jitter
@@ -31,7 +31,7 @@ from torch_align.training.box_plan import BoxPlan
 from torch_align.training.landmark_fit import LandmarkFit
 
 _SCENE_AUGMENTATION = Augmentation(roll=8, turn=0, sizes=(30, 110), occlusion=0.1, blur=0.008)
-_LOWEST_CANDIDATE, _SMALLEST_FACE, _RANDOM_BOXES = 0.12, 22, 2
+_MIN_CONFIDENCE, _MIN_FACE, _RANDOM_BOXES = 0.12, 22, 2
 _CALIBRATION_COPIES = 24
 # Errors far from the threshold say little by its side alone, so their size is learned too.
 _SIZE_WEIGHT = 0.15
@@ -204,7 +204,7 @@ class JudgeFit(LandmarkFit):
             logits, errors = self._take_judged()
             # Few plain faces fail, so the worst tenth stands in for failures.
             is_good = errors < errors.nanquantile(0.9)
-            self.log(f"{split}/auroc", binary_auroc(logits[:, GOOD].double().sigmoid(), is_good))
+            self.log(f"{split}/auroc", area_under_roc(logits[:, GOOD], is_good))
 
 
 def _scene_windows(source: Source, validation: float, model: Aligner) -> list[list[Example]]:
@@ -220,11 +220,11 @@ def _scene_windows(source: Source, validation: float, model: Aligner) -> list[li
             corners = random.random((_RANDOM_BOXES, 2)) * (size - sides)
             tried = torch.tensor(np.hstack((corners, corners + sides)), dtype=torch.float32)
             if isinstance(model.detector, FaceDetector):
-                found = model.detector.find_faces(picture, threshold=_LOWEST_CANDIDATE)
+                found = model.detector.find_faces(picture, threshold=_MIN_CONFIDENCE)
                 tried = torch.cat((tried, found.boxes))
             empty = tried[(box_iou(tried, torch.from_numpy(boxes)) < 0.05).all(1)].numpy()
             others += [cut_out(picture, unlabelled, box, largest) for box in empty]
-            large = boxes[box_size(boxes) >= _SMALLEST_FACE] if turn == 0 else boxes[:0]
+            large = boxes[box_size(boxes) >= _MIN_FACE] if turn == 0 else boxes[:0]
             faces += [cut_out(picture, unlabelled, box, largest) for box in large]
     if not faces or not others:
         raise ValueError(f"{source.root}: needs both faces and places without one")

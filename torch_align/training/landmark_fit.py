@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,15 +16,15 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader, IterableDataset
 
 from torch_align.data import LandmarkDataModule
-from torch_align.data.boxes import stacked_boxes, stacked_points
+from torch_align.data.boxes import stacked_boxes, stacked_points, with_boxes
 from torch_align.data.loading import current_seed
 from torch_align.evaluation.metrics import summarise
 from torch_align.formats.labels.labels import LabelledFace, Split
 from torch_align.formats.model_card import ModelCard
-from torch_align.geometry.boxes import extent
 from torch_align.geometry.errors import failure_threshold, normalised_errors
 from torch_align.geometry.schemes import Scheme
 from torch_align.images.picture import Picture
+from torch_align.ops.precision import without_autocast
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.distributed import gather
 from torch_align.training.box_plan import SAMPLE, BoxPlan, face_boxes
@@ -157,9 +156,7 @@ class LandmarkFit(LightningModule):
             faces, scheme = data.faces.required("train"), data.faces.scheme
             points, boxes = stacked_points(faces), stacked_boxes(faces)
             chosen = np.linspace(0, len(faces) - 1, min(len(faces), SAMPLE), dtype=int).tolist()
-            # Their own boxes may be flat, which `load` refuses.
-            around = (extent(points) + torch.tensor([-2, -2, 2, 2])).numpy()
-            pictures = ((i, replace(faces[i], box=around[i]).load()[0]) for i in chosen)
+            pictures = ((index, faces[index].picture()) for index in chosen)
             return scheme, points, boxes, face_boxes(scheme, points, pictures, data.faces.detector)
         parts: list[tuple[Tensor, Tensor, Tensor]] = []
         for batch in self.training_batches():
@@ -178,8 +175,7 @@ class LandmarkFit(LightningModule):
         if not (self.box_plan and faces):
             return faces
         points, given = stacked_points(faces), stacked_boxes(faces)
-        boxes = self.box_plan(points, given, scheme, split == "train").numpy()
-        return [replace(face, box=box) for face, box in zip(faces, boxes, strict=True)]
+        return with_boxes(faces, self.box_plan(points, given, scheme, split == "train"))
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
@@ -221,7 +217,7 @@ class LandmarkFit(LightningModule):
     @contextmanager
     def full_precision(self) -> Iterator[None]:
         """For sums and solves, which 16 bits would ruin. There are no gradients inside."""
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+        with torch.no_grad(), without_autocast(self.device):
             yield
 
     def on_train_batch_start(self, batch: object, batch_idx: int) -> int | None:

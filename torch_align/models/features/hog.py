@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from torch_align.geometry.boxes import box_size
+from torch_align.geometry.boxes import box_centre, box_size
 from torch_align.geometry.similarity import Similarity
 from torch_align.models.features.base import Features
 from torch_align.models.registry import arguments_of, register
@@ -114,8 +114,7 @@ class HOG(Features):
         if self.fpt:
             return super().frame(pyramid, shapes, reference)
         scale = (SHAPE_GAIN / self.shape_gain / box_size(pyramid.boxes)).unsqueeze(1)
-        centre = (pyramid.boxes[:, :2] + pyramid.boxes[:, 2:]) / 2
-        return Similarity(torch.cat((scale, 0 * scale), 1), -scale * centre)
+        return Similarity(torch.cat((scale, 0 * scale), 1), -scale * box_centre(pyramid.boxes))
 
     def features_near(self, reference: Tensor, count: int) -> Tensor:
         centres = reference[self.anchors] + self.offsets

@@ -55,17 +55,9 @@ class Memory(nn.Module):
 
     def __setitem__(self, part: str, statistics: Statistics | None) -> None:
         if statistics is not None:
-            shapes = [
-                (),
-                (self.length,),
-                (*statistics.factor.shape[:1], self.length),
-                (self.length,),
-            ]
-            if (
-                [field.shape for field in statistics] != shapes
-                or not statistics.count > 0
-                or not (statistics.variance >= 0).all()
-            ):
+            row, rank = (self.length,), statistics.factor.shape[:1]
+            is_shaped = [field.shape for field in statistics] == [(), row, (*rank, *row), row]
+            if not (is_shaped and statistics.count > 0 and (statistics.variance >= 0).all()):
                 raise ValueError(f"these are not statistics of {self.length} features")
         for field in Statistics._fields:
             setattr(self, f"{part}_{field}", statistics and getattr(statistics, field))
