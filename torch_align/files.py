@@ -46,7 +46,7 @@ def find_path(root: Path, *names: str) -> Path | None:
     Returns:
         The path as the disk spells it, or None.
 
-    Example:
+    Examples:
         >>> find_path(Path(__file__).parent, "missing.txt", "FILES.PY").samefile(__file__)
         True
     """

@@ -73,9 +73,10 @@ def own_threads() -> AbstractContextManager[None]:
     Each public call does its work in one, and shares it by `map_threads` or `map_ahead`. Blocks
     nest. A generator must not yield inside one, or its caller's code would run there.
 
-    >>> with own_threads():
-    ...     torch.get_num_threads()
-    1
+    Examples:
+        >>> with own_threads():
+        ...     torch.get_num_threads()
+        1
     """
     if torch.compiler.is_compiling() or _local.budget:
         return _UNCHANGED

@@ -157,6 +157,11 @@ class LandmarkDataModule(LightningDataModule):
         num_workers: Loader processes. With none, loading uses PyTorch's count of threads.
         cache_gb: Decoded training faces that each loader keeps in memory.
         layout: The labels' format, such as "coco", where `root` has several or is not recognised.
+
+    Examples:
+        >>> data = LandmarkDataModule("faces", others=[OtherFaces("more_faces", share=0.2)])
+        >>> data.copies, data.batch_size  # Nothing is read until a loader is asked for.
+        (8, 256)
     """
 
     def __init__(
@@ -222,11 +227,12 @@ class LandmarkDataModule(LightningDataModule):
             scheme: What the points mean. By default, the built-in scheme that they fit, if any.
             options: The constructor's, but for those that name files or folders.
 
-        >>> images = np.zeros((4, 100, 100, 3), np.uint8)
-        >>> points = [[[30, 30], [70, 30], [50, 50], [35, 70], [65, 70]]] * 4
-        >>> data = LandmarkDataModule.from_faces(images, points, validation=0, copies=2)
-        >>> data.scheme.name, next(iter(data.train_dataloader())).points.shape
-        ('five', torch.Size([8, 5, 2]))
+        Examples:
+            >>> images = np.zeros((4, 100, 100, 3), np.uint8)
+            >>> points = [[[30, 30], [70, 30], [50, 50], [35, 70], [65, 70]]] * 4
+            >>> data = LandmarkDataModule.from_faces(images, points, validation=0, copies=2)
+            >>> data.scheme.name, next(iter(data.train_dataloader())).points.shape
+            ('five', torch.Size([8, 5, 2]))
         """
         if odd := sorted({"root", "train", "test", "exclude", "layout"} & options.keys()):
             raise TypeError(f"{odd[0]} is for faces on disk: leave it out")

@@ -23,8 +23,9 @@ class View:
         reach: How many degrees from it a face may be.
         template: The points that the view keeps: a scheme of some of the 68, or its name.
 
-    >>> View(yaw=90, reach=35, template="profile").scheme.name
-    'profile'
+    Examples:
+        >>> View(yaw=90, reach=35, template="profile").scheme.name
+        'profile'
     """
 
     yaw: float

@@ -51,6 +51,21 @@ def evaluate(
 
     Returns:
         The fields of `ErrorSummary`, overall and under "folders", with the settings that gave them.
+
+    Examples:
+        >>> import pathlib, tempfile, torch_align
+        >>> from matplotlib.cbook import get_sample_data
+        >>> photo = get_sample_data("grace_hopper.jpg", asfileobj=False)
+        >>> aligner = torch_align.load("face5")
+        >>> columns = [f"{name}_{axis}" for name in aligner.scheme.names for axis in "xy"]
+        >>> row = [photo, *aligner.predict(photo).points[0].flatten().tolist()]
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     labels = pathlib.Path(folder, "labels.csv")
+        ...     lines = [",".join(map(str, cells)) for cells in (["image", *columns], row)]
+        ...     _ = labels.write_text("\\n".join(lines))
+        ...     report = evaluate(aligner, labels)
+        >>> report["faces"], report["normaliser"], report["failure_rate"]
+        (1, 'inter-pupil', 0.0)
     """
     if failure is not None and not failure > 0:
         raise ValueError(f"failure must be a positive error, not {failure}")

@@ -40,8 +40,9 @@ def summarise(errors: Tensor, failure: float = DEFAULT_FAILURE) -> ErrorSummary:
     Returns:
         The figures.
 
-    >>> summarise(torch.tensor([2.0, 6.0, 10.0, torch.inf]))
-    ErrorSummary(faces=4, missed=1, nme=6.0, std=4.0, auc=0.25, failure_rate=50.0)
+    Examples:
+        >>> summarise(torch.tensor([2.0, 6.0, 10.0, torch.inf]))
+        ErrorSummary(faces=4, missed=1, nme=6.0, std=4.0, auc=0.25, failure_rate=50.0)
     """
     errors = errors.cpu().double()
     found = errors[~errors.isinf()]
@@ -65,8 +66,9 @@ def area_under_roc(scores: Tensor, truths: Tensor) -> float:
     Returns:
         From 0 to 1, or NaN unless there are cases of both kinds.
 
-    >>> area_under_roc(torch.tensor([1.0, 2, 3, 4]), torch.tensor([False, True, False, True]))
-    0.75
+    Examples:
+        >>> area_under_roc(torch.tensor([1.0, 2, 3, 4]), torch.tensor([False, True, False, True]))
+        0.75
     """
     if truths.all() or not truths.any():
         return math.nan

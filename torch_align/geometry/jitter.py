@@ -18,8 +18,9 @@ class Jitter:
         scale: Of the logarithm of the change in size.
         roll: In degrees.
 
-    >>> Jitter(shift=0.1)(torch.rand(8, 5, 2)).shape
-    torch.Size([8, 5, 2])
+    Examples:
+        >>> Jitter(shift=0.1)(torch.rand(8, 5, 2)).shape
+        torch.Size([8, 5, 2])
     """
 
     shift: float = 0.05

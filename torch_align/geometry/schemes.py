@@ -31,8 +31,9 @@ class Scheme:
             stay themselves, and an empty list forbids mirroring. By default the pairs are found
             from the mean shape.
 
-    >>> Scheme("fish", ["snout", "fin_a", "fin_b"], pairs=[["fin_a", "fin_b"]]).mirror
-    [0, 2, 1]
+    Examples:
+        >>> Scheme("fish", ["snout", "fin_a", "fin_b"], pairs=[["fin_a", "fin_b"]]).mirror
+        [0, 2, 1]
     """
 
     name: str
@@ -122,8 +123,9 @@ class Scheme:
         Returns:
             (..., M, 2)
 
-        >>> IBUG68.convert(torch.zeros(68, 2), FIVE).shape
-        torch.Size([5, 2])
+        Examples:
+            >>> IBUG68.convert(torch.zeros(68, 2), FIVE).shape
+            torch.Size([5, 2])
         """
         if not set(target.names) <= {*self.names, *self.groups}:
             raise ValueError(
@@ -162,8 +164,9 @@ class Scheme:
         Returns:
             (..., L + G, 2) in the order of `with_groups`, NaN where `source` has no such point.
 
-        >>> IBUG68.adopt(torch.zeros(5, 2), FIVE).isfinite().all(1).nonzero().flatten()
-        tensor([30, 48, 54, 68, 69])
+        Examples:
+            >>> IBUG68.adopt(torch.zeros(5, 2), FIVE).isfinite().all(1).nonzero().flatten()
+            tensor([30, 48, 54, 68, 69])
         """
         shared = {*source.names, *(name for name in source.groups if name in self.names)}
         if len(shared.intersection(self.with_groups.names)) < 2:

@@ -33,10 +33,11 @@ def orient(labels: Tensor, scheme: Scheme, mean_shape: Tensor | None = None) -> 
     Returns:
         (N, L, 2)
 
-    >>> from torch_align import FIVE
-    >>> coco = torch.tensor([[[60.0, 30], [30, 30], [45, 50], [55, 70], [35, 70]]])
-    >>> orient(coco, FIVE)[0, :, 0]
-    tensor([30., 60., 45., 35., 55.])
+    Examples:
+        >>> from torch_align import FIVE
+        >>> coco = torch.tensor([[[60.0, 30], [30, 30], [45, 50], [55, 70], [35, 70]]])
+        >>> orient(coco, FIVE)[0, :, 0]
+        tensor([30., 60., 45., 35., 55.])
     """
     if not len(labels):
         return labels

@@ -15,6 +15,11 @@ class Similarity(NamedTuple):
     Attributes:
         axis: (..., 2) the pair (a, b), which is where the unit x vector goes.
         shift: (..., 2)
+
+    Examples:
+        >>> quarter_turn = Similarity(torch.tensor([0.0, 1]), torch.tensor([10.0, 0]))
+        >>> quarter_turn(torch.tensor([[2.0, 0]]))
+        tensor([[10.,  2.]])
     """
 
     axis: Tensor

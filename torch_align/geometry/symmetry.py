@@ -30,9 +30,10 @@ def with_pairs(scheme: Scheme, shapes: Tensor, mean_shape: Tensor | None = None)
         mean_shape: (L, 2) a trained model's, in those units; `shapes` may then be in any. It
             counts as much as they do, since they may be few, and it may have been mirrored wrongly.
 
-    >>> kite = torch.tensor([[[0.0, -0.5], [0.3, -0.2], [0, 0.5], [-0.3, -0.2]]])
-    >>> with_pairs(Scheme("kite", ["a", "b", "c", "d"]), kite).mirror
-    [0, 3, 2, 1]
+    Examples:
+        >>> kite = torch.tensor([[[0.0, -0.5], [0.3, -0.2], [0, 0.5], [-0.3, -0.2]]])
+        >>> with_pairs(Scheme("kite", ["a", "b", "c", "d"]), kite).mirror
+        [0, 3, 2, 1]
     """
     is_one_sided = not set(scheme.partners.values()) <= set(scheme.names)
     if scheme.pairs is not None or scheme.can_mirror or is_one_sided:

@@ -107,11 +107,12 @@ class Augmentation:
         blur: The largest standard deviation of a blur.
         noise: The largest standard deviation of added noise, in grey levels.
 
-    >>> from torch_align import FIVE
-    >>> points = np.array([[30, 30], [70, 30], [50, 50], [35, 70], [65, 70]], np.float32)
-    >>> face = Example(np.zeros((100, 100), np.uint8), points, np.array([10.0, 10, 90, 90]))
-    >>> Augmentation(sizes=(64, 64))(face, FIVE, np.random.default_rng(0)).pixels.shape
-    (128, 128)
+    Examples:
+        >>> from torch_align import FIVE
+        >>> points = np.array([[30, 30], [70, 30], [50, 50], [35, 70], [65, 70]], np.float32)
+        >>> face = Example(np.zeros((100, 100), np.uint8), points, np.array([10.0, 10, 90, 90]))
+        >>> Augmentation(sizes=(64, 64))(face, FIVE, np.random.default_rng(0)).pixels.shape
+        (128, 128)
     """
 
     mirror: bool = True

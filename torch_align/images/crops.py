@@ -108,10 +108,11 @@ def crop_faces(
     Returns:
         The (N, 3, H, W) crops, in the points' precision even under autocast, and their transforms.
 
-    >>> points = 2 * torch.tensor([TEMPLATES["arcface"].points])
-    >>> crops = crop_faces(torch.rand(3, 300, 300), points)
-    >>> crops.images.shape, round(crops.matrices[0, 0, 0].item(), 3)
-    (torch.Size([1, 3, 112, 112]), 0.5)
+    Examples:
+        >>> points = 2 * torch.tensor([TEMPLATES["arcface"].points])
+        >>> crops = crop_faces(torch.rand(3, 300, 300), points)
+        >>> crops.images.shape, round(crops.matrices[0, 0, 0].item(), 3)
+        (torch.Size([1, 3, 112, 112]), 0.5)
     """
     if isinstance(points, Faces):
         points, scheme = points.points, points.scheme

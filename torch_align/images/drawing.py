@@ -32,10 +32,11 @@ def draw(image: ImageLike, points: Faces | Tensor | Array, scheme: Scheme | None
     Returns:
         (H, W, 3) RGB uint8 pixels.
 
-    >>> from torch_align import FIVE
-    >>> points = np.array([[[20, 20], [44, 20], [32, 32], [24, 44], [40, 44]]])
-    >>> draw(np.zeros((64, 64), np.uint8), points, FIVE)[32, 32].tolist()
-    [40, 220, 90]
+    Examples:
+        >>> from torch_align import FIVE
+        >>> points = np.array([[[20, 20], [44, 20], [32, 32], [24, 44], [40, 44]]])
+        >>> draw(np.zeros((64, 64), np.uint8), points, FIVE)[32, 32].tolist()
+        [40, 220, 90]
     """
     canvas, ids = Picture.of(image).rgb().copy(), None
     if isinstance(points, Faces):

@@ -113,8 +113,9 @@ class Picture:
         white: The pixel value of full brightness.
         bgr: Whether `region` gives blue first.
 
-    >>> Picture(torch.ones(3, 4, 6)).rgb().shape
-    (4, 6, 3)
+    Examples:
+        >>> Picture(torch.ones(3, 4, 6)).rgb().shape
+        (4, 6, 3)
     """
 
     def __init__(

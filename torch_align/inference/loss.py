@@ -30,11 +30,12 @@ class LandmarkLoss(nn.Module):
     Args:
         model: A shipped model's name, a model file or an `Aligner`.
 
-    >>> images = torch.rand(2, 3, 64, 64, requires_grad=True)
-    >>> loss = LandmarkLoss("face5")(images, images, boxes=[8, 8, 56, 56])
-    >>> loss.backward()
-    >>> loss.item(), images.grad.abs().max().item()
-    (0.0, 0.0)
+    Examples:
+        >>> images = torch.rand(2, 3, 64, 64, requires_grad=True)
+        >>> loss = LandmarkLoss("face5")(images, images, boxes=[8, 8, 56, 56])
+        >>> loss.backward()
+        >>> loss.item(), images.grad.abs().max().item()
+        (0.0, 0.0)
     """
 
     def __init__(self, model: str | os.PathLike[str] | Aligner = DEFAULT_MODEL) -> None:

@@ -43,6 +43,7 @@ class PatchExperts(nn.Module):
         return standardised(patches.flatten(1, 2)).mT
 
     def margins(self, patches: Tensor) -> Tensor:
+        """The SVMs' (B, P) outputs for (B, P, samples²) patches."""
         return (patches * self.weight).sum(2) + self.bias
 
     def forward(self, patches: Tensor) -> Tensor:
@@ -54,4 +55,5 @@ class PatchExperts(nn.Module):
         return (logits.sigmoid() - 0.5) @ self.votes + self.prior
 
     def fitness(self, logits: Tensor) -> Tensor:
+        """How well the view fits, (B,) in [0, 1], from the points' (B, P) logits."""
         return self.evidence(logits).sigmoid()

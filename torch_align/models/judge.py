@@ -38,6 +38,12 @@ class Judge(nn.Module):
         points: As for `HOG`.
         channels: What each patch is reduced to.
         hidden: The width of the layer that joins them.
+
+    Examples:
+        >>> import torch_align
+        >>> judge, box = torch_align.load("face68").judge, [[8, 8, 56, 56]]
+        >>> judge(judge.pyramid(torch.rand(1, 3, 64, 64), box), 64 * torch.rand(1, 68, 2)).shape
+        torch.Size([1, 2])
     """
 
     def __init__(
@@ -58,6 +64,7 @@ class Judge(nn.Module):
 
     @property
     def network(self) -> Network:
+        """From (B, D) `features` to (B, 2) logits."""
         return cast(Network, self.reader.stages[0].regressor)
 
     def pyramid(self, images: Images, boxes: BoxesLike) -> Pyramid:

@@ -63,6 +63,7 @@ class UpdateRule:
             raise ValueError(f"passes ({self.passes}) and starts ({self.starts}) must be 1 or more")
 
     def optimiser(self, cascade: Cascade) -> DeltaR:
+        """ΔR over the cascade's parameters, with these settings."""
         return DeltaR(cascade.parameters(), self.lr, self.ridge, self.remember, self.inertia)
 
 

@@ -73,7 +73,7 @@ def read_faces(root: Path, scheme: Scheme | None = None, layout: str | None = No
     Returns:
         The scheme, and a `LabelledFace` with (L, 2) 0-based points for each face.
 
-    Example:
+    Examples:
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     text = "image,ear_x,ear_y,paw_x,paw_y\\na.jpg,1,2,3,4"

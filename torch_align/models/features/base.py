@@ -18,7 +18,7 @@ class Features(Part):
 
     Attributes:
         landmarks: L, the count of points, once it is in a cascade.
-        length: D, the count of features, which `build` sets.
+        length: D, the count of features, which `build` sets; at most 2**24.
 
     Examples:
         >>> import torch_align

@@ -24,6 +24,12 @@ class Linear(Regressor):
         basis: (2 L, rank) orthonormal directions of the step; empty at full rank.
         bias: (2 L,)
         memory: Statistics of the features that it has learned from, for updates.
+
+    Examples:
+        >>> from torch_align import HOG, Cascade, Stage
+        >>> cascade = Cascade("five", [Stage(HOG(window=100), Linear(rank=4))])
+        >>> cascade.stages[0].regressor.basis.shape
+        torch.Size([10, 4])
     """
 
     is_linear = True
