@@ -115,7 +115,7 @@ def crop_faces(
         (torch.Size([1, 3, 112, 112]), 0.5)
     """
     if isinstance(points, Faces):
-        points, scheme = points.points, points.scheme
+        scheme, points = points.scheme, points.points
     target, (width, height) = _resolved(template, size)
     points = points if isinstance(points, Tensor) else torch.tensor(np.array(points, np.float32))
     points = points.to(torch.promote_types(points.dtype, torch.float32))
