@@ -15,13 +15,13 @@ from torch_align.geometry.boxes import box_array, extent
 from torch_align.geometry.errors import normalised_errors
 from torch_align.images.picture import Picture
 
-MOST_SHIFT, MOST_RESIZE = 0.1, 0.2
+MAX_SHIFT, MAX_RESIZE = 0.1, 0.2
 
 
 def disturbed(box: np.ndarray, random: np.random.Generator) -> np.ndarray:
     sides = box[2:] - box[:2]
-    centre = (box[:2] + box[2:]) / 2 + sides * random.uniform(-MOST_SHIFT, MOST_SHIFT, 2)
-    half = sides / 2 * (1 + random.uniform(-MOST_RESIZE, MOST_RESIZE))
+    centre = (box[:2] + box[2:]) / 2 + sides * random.uniform(-MAX_SHIFT, MAX_SHIFT, 2)
+    half = sides / 2 * (1 + random.uniform(-MAX_RESIZE, MAX_RESIZE))
     return np.concatenate((centre - half, centre + half))
 
 

@@ -75,7 +75,7 @@ def scores(models: dict[str, Aligner], data: Path, split: str) -> None:
     faces, random = FaceSet(data / "300w").split(split), np.random.default_rng(0)
     empty = []
     for scene in torch_align.Source(str(data / "wider")).scenes(split):
-        height, width = torch_align.images.Picture(scene.path).rgb().shape[:2]
+        height, width = torch_align.Picture(scene.path).rgb().shape[:2]
         corners = random.uniform(0, (width - 80, height - 80), (10, 2))
         boxes = np.hstack((corners, corners + 80))
         apart = (boxes[:, None, :2] > scene.boxes[:, 2:]) | (

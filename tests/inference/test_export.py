@@ -6,7 +6,6 @@ import torch
 import torch_align
 from tests.helpers import REPOSITORY, random_cascade, smooth_image
 from torch_align.cli import main
-from torch_align.inference.exporting import PortableCascade
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -22,7 +21,7 @@ def test_the_portable_pyramid_gives_the_cascades_points(seed):
     boxes = torch.tensor(np.hstack((centres - half, centres + half))).float()
     with torch.no_grad():
         torch.testing.assert_close(
-            PortableCascade(cascade, None)(images, boxes)[0],
+            cascade.portable()(images, boxes)[0],
             cascade(images, boxes),
             atol=0.02,
             rtol=0,

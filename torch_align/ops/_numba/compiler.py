@@ -81,7 +81,7 @@ class _Cache(caching.FunctionCache):
 def kernel(function: Callable[..., Any], exact: bool = False) -> Callable[..., Any]:
     """Compile on first use. Releasing the GIL survives threads and forks; `parallel` may not."""
     fastmath = False if exact else set(_FAST_MATH)
-    compiled = numba.njit(nogil=True, fastmath=fastmath, error_model="numpy")(function)
+    compiled: Any = numba.njit(nogil=True, fastmath=fastmath, error_model="numpy")(function)
     with contextlib.suppress(RuntimeError):  # A read-only install may have nowhere to cache.
         compiled._cache = _Cache(function)  # As `enable_caching` does, which takes no class.
     return compiled
