@@ -99,7 +99,8 @@ def map_ahead(
     """`function` of each item, in order, worked out by threads that keep only a little ahead."""
     threads = threads or thread_count()
     if threads <= 1:
-        yield from map(function, items)
+        for item in items:  # `map` would take the function's StopIteration for the end.
+            yield function(item)
         return
     pool, waiting = worker_pool(threads), deque[Future[Result]]()
     try:

@@ -236,3 +236,9 @@ def test_detections_move_to_the_usual_box_and_stay_on_the_picture(photo):
     )
     aligner.landmarker.usual_box.copy_(torch.tensor([-0.25, -0.25, 0.25, 0.5]))
     assert aligner.predict(photo).boxes.tolist() == [[125, 125, 175, 200], [-49, 25, 1, 100]]
+
+
+def test_a_detector_that_runs_out_does_not_shorten_the_results(photo):
+    boxes = iter([[9, 9, 99, 99]])
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        torch_align.load("face5", detector=lambda rgb: next(boxes)).predict([photo, photo])

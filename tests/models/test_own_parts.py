@@ -149,6 +149,15 @@ def test_loading_says_what_to_import_and_imports_nothing(tmp_path, monkeypatch):
         torch_align.load(tmp_path / "own.safetensors")
     assert "lab_parts" not in sys.modules
 
+    monkeypatch.setattr(registry, "_classes", dict(registry._classes))
+    register(type("Own", (Linear,), {"__module__": "another_lab"}))
+    with pytest.raises(ValueError, match="`import lab_parts`"):
+        torch_align.load(tmp_path / "own.safetensors")
+    moved = register(type("Own", (Linear,), {"__module__": "package.lab_parts"}))
+    assert (
+        type(torch_align.load(tmp_path / "own.safetensors").landmarker.stages[0].regressor) is moved
+    )
+
 
 def test_a_class_may_have_a_built_in_ones_name(tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "_classes", dict(registry._classes))
@@ -210,3 +219,70 @@ def test_a_landmarker_and_a_detector_predict_save_and_export(tmp_path):
 def test_the_manuals_example_is_short():
     example = (REPOSITORY / "docs/parts.md").read_text().split("```python\n")[1].split("```")[0]
     assert len(example.splitlines()) < 40
+
+
+@register
+class Projected(Linear):
+    gain = 1.0
+
+    def build(self, features):
+        super().build(features)
+        self.mask, self.signs = torch.rand(features.length), np.random.rand(10).astype("f4")
+
+    def forward(self, features):
+        self.last = features
+        return self.gain * torch.from_numpy(self.signs) * super().forward(features * self.mask)
+
+
+def test_plain_attributes_are_saved_but_not_what_forward_leaves(tmp_path):
+    aligner = with_regressor(Projected())
+    aligner.landmarker.stages[0].regressor.gain = 0.5
+    points, again = points_of(aligner), reloaded(aligner, tmp_path)
+    assert not hasattr(again.landmarker.stages[0].regressor, "last")
+    assert points_of(again).equal(points)
+
+
+def test_predicting_in_training_mode_is_steady_and_changes_nothing():
+    layers = nn.LazyLinear(9), nn.BatchNorm1d(9), nn.Dropout(), nn.Linear(9, 10)
+    aligner = with_regressor(nn.Sequential(*layers))
+    points = points_of(aligner)
+    aligner.train()
+    layers[3].eval()
+    assert all(faces.points.equal(points) for faces in aligner.predict([PICTURE] * 6, [BOX] * 6))
+    assert [layer.training for layer in layers] == [True, True, True, False]
+    assert layers[1].num_batches_tracked == 0
+
+
+def test_a_landmarker_gets_tensors_however_it_is_called():
+    aligner, images = Aligner(Centre()), [smooth_image(1, 50, 60), smooth_image(3, 70, 40)]
+    points = aligner(images, [[9, 9, 39, 39]] * 2)
+    torch.testing.assert_close(points[1:], aligner(images[1][None], [9, 9, 39, 39]))
+    assert torch_align.LandmarkLoss(aligner)(images, points + 3, [9, 9, 39, 39]) > 0
+    aligner.landmarker.offsets.data[0] = torch.nan
+    with pytest.raises(ValueError, match="Centre gave points that are NaN"):
+        aligner.predict(PICTURE, BOX)
+
+
+def test_a_detectors_box_off_the_picture_costs_no_other_face():
+    faces = Aligner(Centre(), ThreeBoxes(0.3)).predict(PICTURE[:45])
+    assert faces.boxes.tolist() == [[2, 2, 42, 42]]
+
+
+class OverHog(Centre):
+    def forward(self, images, boxes):
+        points = super().forward(images, boxes)
+        return points + 9 * torch_align.hog(images, points, 48)[..., :2, 0, 0]
+
+
+class OfOneSize(Centre):
+    def forward(self, images, boxes):
+        return super().forward(images, boxes).view(len(boxes), 5, 2)
+
+
+def test_an_export_takes_any_size_or_is_refused(tmp_path):
+    aligner, images = Aligner(OverHog()), smooth_image(3, 75, 131)[None]
+    torch_align.export(aligner, tmp_path / "hog.pt2")
+    [points] = torch.export.load(tmp_path / "hog.pt2").module()(images, BOX[None])
+    torch.testing.assert_close(points, aligner(images, BOX), atol=1e-3, rtol=0)
+    with pytest.raises(ValueError, match=r"axis 0 of boxes.*x.shape"):
+        torch_align.export(Aligner(OfOneSize()), tmp_path / "fixed.pt2")

@@ -9,8 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from lightning import Callback
-from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.cli import (
+    ArgsType,
+    LightningArgumentParser,
+    LightningCLI,
+    SaveConfigCallback,
+)
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from torch_align.cli import Terminated
@@ -51,6 +56,14 @@ class _SameRecipe(Callback):
                 f"the checkpoint was made with other {' and '.join(changed)} settings; "
                 "--ckpt_path resumes a run, and does not fine-tune"
             )
+
+
+class _ConfigInLog(SaveConfigCallback):
+    """Without a logger there is no folder for it, and the model's card has the recipe."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if trainer.loggers:
+            super().setup(trainer, pl_module, stage)
 
 
 class FitCLI(LightningCLI):
@@ -189,6 +202,7 @@ def run(arguments: list[str]) -> int:
             subclass_mode_data=True,
             seed_everything_default=0,
             trainer_defaults=_TRAINER_DEFAULTS,
+            save_config_callback=_ConfigInLog,
             auto_configure_optimizers=False,
             parser_kwargs={"prog": "torch-align", "fit": {"description": _EXAMPLE}},
         )

@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
 def _update(options: argparse.Namespace) -> None:
     from torch_align.data.boxes import stacked_boxes, stacked_points
     from torch_align.data.faceset import FaceSet
-    from torch_align.evaluation.evaluate import face_errors, labels_scheme
+    from torch_align.evaluation.evaluate import face_errors, labels_scheme, shared_scheme
     from torch_align.formats.model_file import check_destination
     from torch_align.geometry.schemes import BOX_NORMALISER
     from torch_align.solvers.update import UpdateRule, updatable_cascade
@@ -56,7 +56,7 @@ def _update(options: argparse.Namespace) -> None:
     faces, aside = data.required("train"), data.split("validation")
     report: dict[str, object] = {"learned_from": len(faces), "set_aside": len(aside)}
     if aside:
-        scheme = min(data.scheme, aligner.scheme, key=len)
+        scheme = shared_scheme(data.scheme, aligner.scheme)
         labels = data.scheme.convert(stacked_points(aside), scheme)
         usual = scheme.normaliser_name(None)
         known = scheme.normaliser(usual, labels, stacked_boxes(aside)) > 0

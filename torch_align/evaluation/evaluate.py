@@ -38,7 +38,7 @@ def evaluate(
     """Score a model on labelled faces.
 
     Args:
-        aligner: The model. Of 68 points and 5, on either side, the 5 are scored.
+        aligner: The model. The points that it shares with the labels are scored.
         data: A folder or label file in a layout that `LandmarkDataModule` reads.
         split: By default "test", or "all" if the data has no test part.
         subset: Only the faces in these folders of `data`.
@@ -80,7 +80,7 @@ def evaluate(
         faces = boxes_suited_to(aligner.landmarker, given, labelled.scheme)
     replaced = int((stacked_boxes(faces) != stacked_boxes(given)).any(1).sum())
 
-    scheme = min(labelled.scheme, aligner.scheme, key=len)
+    scheme = shared_scheme(labelled.scheme, aligner.scheme)
     normaliser = scheme.normaliser_name(normaliser)
     failure = failure or failure_threshold(normaliser)
     errors = face_errors(aligner, faces, labelled.scheme, normaliser, detecting)
@@ -100,6 +100,16 @@ def labels_scheme(aligner: Aligner) -> Scheme | None:
     return None if aligner.scheme in BUILT_IN.values() else aligner.scheme
 
 
+def shared_scheme(labels: Scheme, model: Scheme) -> Scheme:
+    """The smaller of the two if the other has all of its points, or else the points of both."""
+    smaller, larger = sorted((labels, model), key=len)
+    names = [name for name in smaller.names if name in larger.with_groups.names]
+    if len(names) in (0, 1, len(smaller)):
+        return smaller
+    known = larger.normalisers | smaller.normalisers
+    return Scheme("shared", names, {}, {k: v for k, v in known.items() if {*v} <= {*names}})
+
+
 def face_errors(
     aligner: Aligner,
     faces: list[LabelledFace],
@@ -108,7 +118,7 @@ def face_errors(
     detecting: bool = False,
 ) -> Tensor:
     """(N,) errors against labels in the scheme `source`; infinite for a face that is missed."""
-    scheme = min(source, aligner.scheme, key=len)
+    scheme = shared_scheme(source, aligner.scheme)
     labels, face_boxes = source.convert(stacked_points(faces), scheme), stacked_boxes(faces)
     # A model of the release may have learned left and right the other way round.
     if (mean := getattr(aligner.landmarker, "mean_shape", None)) is not None:

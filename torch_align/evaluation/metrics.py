@@ -35,6 +35,7 @@ def summarise(errors: Tensor, failure: float = DEFAULT_FAILURE) -> ErrorSummary:
 
     Args:
         errors: (N,) as `normalised_errors` gives them. An infinite one is a face that was missed.
+            A NaN, of a face that cannot be scored, is left out.
         failure: The error above which a face fails.
 
     Returns:
@@ -44,7 +45,7 @@ def summarise(errors: Tensor, failure: float = DEFAULT_FAILURE) -> ErrorSummary:
         >>> summarise(torch.tensor([2.0, 6.0, 10.0, torch.inf]))
         ErrorSummary(faces=4, missed=1, nme=6.0, std=4.0, auc=0.25, failure_rate=50.0)
     """
-    errors = errors.cpu().double()
+    errors = errors[~errors.isnan()].cpu().double()
     found = errors[~errors.isinf()]
     return ErrorSummary(
         faces=len(errors),

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from torch_align.files import write_atomically
+from torch_align.formats.attributes import plain_attributes, restore_attributes
 from torch_align.formats.model_card import ModelCard
 from torch_align.models.registry import construct, describe
 from torch_align.threads import own_threads
@@ -28,6 +29,8 @@ FORMAT_VERSION = 2
 WEIGHTS = Path(__file__).parent.parent / "weights"
 
 _KEY = "torch_align"
+# Starts the name of a tensor that is a plain attribute.
+_PLAIN = "attributes."
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.randn, torch.eye, torch.tensor)
 # For a ResNet's layers that are built and then dropped; and what any tensor counts as besides.
 _SPARE_ELEMENTS, _TENSOR_COST = 64_000_000, 1000
@@ -47,29 +50,31 @@ def check_destination(path: str | os.PathLike[str], option: str) -> None:
         raise PermissionError(f"{path}: cannot be written")
 
 
-def check_saveable(parts: Mapping[str, nn.Module]) -> dict[str, Any]:
-    """The named modules' descriptions, once it is known that a file of them would open."""
-    descriptions = {name: describe(part) for name, part in parts.items()}
+def check_saveable(parts: Mapping[str, nn.Module]) -> nn.ModuleDict:
+    """The named modules as a file of them would open. Raises if it would not."""
+    descriptions = json.dumps({name: describe(part) for name, part in parts.items()})
     try:
-        _assemble(json.loads(json.dumps(descriptions)), nn.ModuleDict(parts).state_dict())
+        return _assemble(json.loads(descriptions), nn.ModuleDict(parts).state_dict())
     except (ValueError, TypeError) as error:
         cause = "its constructors, given the same arguments, do not make it again"
         raise ValueError(f"the model cannot be saved, because {cause}: {error}") from error
-    return descriptions
 
 
 def write_model(
     path: str | os.PathLike[str], parts: Mapping[str, nn.Module], card: ModelCard
 ) -> None:
     """Save named modules and their card, atomically."""
-    descriptions, state = check_saveable(parts), nn.ModuleDict(parts).state_dict()
-    tensors = {name: _shortened(each.cpu()).contiguous().clone() for name, each in state.items()}
-    for name, tensor in tensors.items():
+    model = nn.ModuleDict(parts)
+    attributes, state = plain_attributes(model, check_saveable(parts)), model.state_dict()
+    for name, tensor in state.items():
         if not tensor.isfinite().all():
             raise ValueError(f"{path}: not saved, because {name} has NaN or infinite values")
+    state |= {_PLAIN + key: each for key, each in attributes.items() if isinstance(each, Tensor)}
+    tensors = {name: _shortened(each.cpu()).contiguous().clone() for name, each in state.items()}
     header = {
         "format": FORMAT_VERSION,
-        "parts": descriptions,
+        "parts": {name: describe(part) for name, part in parts.items()},
+        "attributes": {k: each for k, each in attributes.items() if not isinstance(each, Tensor)},
         "card": card.describing(parts).as_dict(),
         "sha256": _digest(tensors),
     }
@@ -94,7 +99,11 @@ def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]
         if header["format"] == 1:
             header["parts"] = _from_format_1(header["parts"])
         with own_threads():
-            parts, card = _assemble(header["parts"], tensors), ModelCard(**header["card"])
+            plain = [name for name in tensors if name.startswith(_PLAIN)]
+            attributes = {name.removeprefix(_PLAIN): tensors.pop(name) for name in plain}
+            model = _assemble(header["parts"], tensors)
+            restore_attributes(model, attributes | header.get("attributes", {}))
+            parts, card = dict(model.items()), ModelCard(**header["card"])
             return parts, card.describing(parts) if card.figures else card
     except (
         safetensors.SafetensorError,
@@ -140,7 +149,7 @@ class _Allowance(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def _assemble(descriptions: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, nn.Module]:
+def _assemble(descriptions: dict[str, Any], tensors: dict[str, Tensor]) -> nn.ModuleDict:
     allowance = _Allowance(_SPARE_ELEMENTS + sum(tensor.numel() for tensor in tensors.values()))
     with torch.random.fork_rng(devices=[]), torch.device("cpu"), allowance:
         parts = nn.ModuleDict({name: construct(part) for name, part in descriptions.items()})
@@ -148,7 +157,7 @@ def _assemble(descriptions: dict[str, Any], tensors: dict[str, Tensor]) -> dict[
         parts.load_state_dict(tensors)
     except RuntimeError as error:
         raise ValueError(f"{_MISFIT}: {str(error).splitlines()[-1].strip():.200}") from None
-    return dict(parts.float().eval().items())
+    return parts.float().eval()
 
 
 def _shortened(tensor: Tensor) -> Tensor:

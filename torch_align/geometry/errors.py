@@ -32,17 +32,23 @@ def normalised_errors(
         normaliser: One of the scheme's, or "box". By default the scheme's first.
 
     Returns:
-        (..., N), NaN for a face whose labels lack the normaliser's points.
+        (..., N), NaN for a face whose labels lack the normaliser's points, and infinite for one
+        whose own points are NaN.
 
     Examples:
         >>> labels = torch.tensor([[[0.0, 0], [50, 50]]])
         >>> normalised_errors(labels + torch.tensor([3, 4]), labels)
         tensor([10.])
     """
-    if points.shape[-2:] != labels.shape[-2:]:
-        shapes = f"{tuple(points.shape)} and {tuple(labels.shape)}"
-        raise ValueError(f"points and labels must both end in (L, 2), not {shapes}")
+    points, labels = torch.as_tensor(points), torch.as_tensor(labels)
+    count = len(get_scheme(scheme)) if scheme else labels.shape[-2]
     scheme = get_scheme(scheme or _NO_SCHEME)
+    if not points.shape[-2:] == labels.shape[-2:] == (count, 2):
+        shapes = f"{tuple(points.shape)} and {tuple(labels.shape)}"
+        raise ValueError(f"points and labels must both end in ({count}, 2), not {shapes}")
     boxes = scheme.boxes(labels) if boxes is None else boxes
     length = scheme.normaliser(scheme.normaliser_name(normaliser), labels, boxes)
-    return 100 * (points - labels).norm(dim=-1).nanmean(-1) / length.where(length > 0, torch.nan)
+    known = labels.isfinite().all(-1)
+    distances = (points - labels.nan_to_num()).norm(dim=-1).nan_to_num(torch.inf, torch.inf)
+    mean = distances.where(known, 0).sum(-1) / known.sum(-1)
+    return 100 * mean / length.where(length > 0, torch.nan)

@@ -60,6 +60,9 @@ def fit_similarity(source: Tensor, target: Tensor) -> Similarity:
         >>> fit_similarity(square, 3 * square + 1).axis
         tensor([3., 0.])
     """
+    source, target = torch.as_tensor(source), torch.as_tensor(target)
+    if source.element_size() < 4 or target.element_size() < 4:  # Their squares would overflow.
+        source, target = source.float(), target.float()
     known = (source.isfinite() & target.isfinite()).all(-1, keepdim=True)
     count = known.sum(-2, keepdim=True).clamp_min(1)
     source, target = source.where(known, 0), target.where(known, 0)

@@ -26,6 +26,7 @@ from torch_align.models import Detector, Judge, Landmarker
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Detections
 from torch_align.models.judge import FACE, chance_of_good_fit
 from torch_align.models.landmarker import Images, Located, like_weights
+from torch_align.models.modes import evaluating
 from torch_align.models.plan_cache import is_unmodified
 from torch_align.names import DEFAULT_MODEL
 from torch_align.solvers.new_faces import UPDATE_AUGMENTATION, learn_faces
@@ -119,8 +120,7 @@ class Aligner(nn.Module):
             (B, L, 2)
         """
         with own_threads():
-            corners = boxes if isinstance(boxes, Tensor) else torch.from_numpy(box_array(boxes))
-            return self.landmarker(images, corners)
+            return self.landmarker.run(images, boxes)
 
     def detect(
         self,
@@ -142,7 +142,7 @@ class Aligner(nn.Module):
             The detector's own (N, 4) boxes and (N,) scores on the CPU, best first.
         """
         check_limits(min_face, max_faces)
-        with own_threads():
+        with own_threads(), evaluating(self.detector):
             return self.detector.candidates(Picture.of(image, channels), min_face, max_faces, False)
 
     @overload
@@ -275,10 +275,11 @@ class Aligner(nn.Module):
     def find(self, picture: Picture, min_face: float, max_faces: int | None = None) -> Faces:
         """The faces that the detector finds and the judge allows, best first."""
         detector, landmarker, is_judged = self.detector, self.landmarker, self.judge is not None
-        if detector is landmarker and not is_judged:
-            found, points = detector.find_points(picture, min_face)
-        else:
-            found, points = detector.candidates(picture, min_face, max_faces, is_judged), None
+        with evaluating(detector):
+            if detector is landmarker and not is_judged:
+                found, points = detector.find_points(picture, min_face)
+            else:
+                found, points = detector.candidates(picture, min_face, max_faces, is_judged), None
         boxes = found.boxes.numpy()
         if points is None:
             boxes = landmarker.from_detections(picture, boxes, self._guide)

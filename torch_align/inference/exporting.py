@@ -3,6 +3,7 @@
 import copy
 import io
 import os
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -35,7 +36,7 @@ class _PortableAligner(nn.Module):
 def export(
     model: Aligner | Detector,
     path: str | os.PathLike[str],
-    format: Literal["onnx", "torch"] = "onnx",
+    format: Literal["onnx", "torch"] | None = None,
 ) -> None:
     """Write an aligner's landmarker, or a detector, with free batch and image sizes.
 
@@ -45,7 +46,11 @@ def export(
             (B, K, 4) `boxes` and (B, K) `scores`. Trees, `MultiView` and `MTCNN` are refused.
         path: The file, which is replaced atomically.
         format: "onnx" needs the onnx and onnxscript packages. "torch" is for `torch.export.load`.
+            By default, "torch" for a .pt2 file and otherwise "onnx".
     """
+    format = format or ("torch" if Path(path).suffix.lower() == ".pt2" else "onnx")
+    if not isinstance(model, Aligner | Detector):
+        raise TypeError(f"model must be a Detector, or an Aligner of this {type(model).__name__}")
     if format not in ("onnx", "torch"):
         raise ValueError(f"format is 'onnx' or 'torch', not {format!r}")
     free = torch.export.Dim.AUTO
@@ -59,6 +64,11 @@ def export(
     module, examples = module.cpu().float().eval().requires_grad_(False), tuple(inputs.values())
     with own_threads():
         program = torch.export.export(module, examples, dynamic_shapes=sizes, strict=False)
+    given = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
+    for name, axes in zip(inputs, sizes, strict=True):
+        if fixed := [axis for axis in axes if isinstance(given[name].shape[axis], int)]:
+            advice = "in your own part, write x.shape[0] for len(x), and no int() of a size"
+            raise ValueError(f"the export would fix axis {fixed[0]} of {name}: {advice}")
     # Neither the examples nor the places in our source belong in the file.
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)

@@ -75,14 +75,14 @@ class LandmarkLoss(nn.Module):
         corners = torch.from_numpy(box_array(boxes)).to(device)
         corners = corners.repeat(len(images), 1) if len(corners) == 1 else corners
         with own_threads(), without_autocast(device):
-            points = self.landmarker(images, corners)
+            points = self.landmarker.run(images, corners)
             _check_range("images", images)
             if target.ndim == 4:
                 # With gradients or without, as the images went, so that equals give equal points.
                 others = target.detach().requires_grad_(
                     points.requires_grad and target.is_floating_point()
                 )
-                target = self.landmarker(others, corners).detach()
+                target = self.landmarker.run(others, corners).detach()
                 _check_range("target", others)
         if target.shape != points.shape:
             expected = f"{tuple(points.shape)} points or images"

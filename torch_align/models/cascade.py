@@ -64,6 +64,7 @@ class Cascade(Landmarker):
     # What it hands to its stages, and the fewest points that those can work with.
     source: type = Pyramid
     min_points = 2
+    takes_any_input = True
 
     def __init__(
         self,

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from itertools import groupby
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias, cast
 
 import torch
 from torch import Tensor, nn
 
 from torch_align.arrays import Array
+from torch_align.geometry.boxes import BoxesLike, box_array
 from torch_align.geometry.head import VIEWS
 from torch_align.geometry.schemes import Scheme, get_scheme
 from torch_align.images.picture import Picture
+from torch_align.models.modes import evaluating
 from torch_align.ops import Pyramid
 from torch_align.ops.plans import HogPlan
 from torch_align.ops.precision import without_autocast
@@ -64,6 +66,8 @@ class Landmarker(nn.Module):
 
     # The yaws that `Faces.view` chooses among.
     yaws: tuple[int, ...] = VIEWS
+    # Whether `forward` itself takes `Picture`s, images of several sizes, and boxes of any type.
+    takes_any_input = False
 
     def __init__(self, scheme: Scheme | str) -> None:
         super().__init__()
@@ -102,7 +106,7 @@ class Landmarker(nn.Module):
         starts: Array | None = None,
         judge: Scorer | None = None,
     ) -> Located:
-        """The points, by the quickest way that there is, without gradients.
+        """The points, by the quickest way that there is, without gradients or dropout.
 
         Args:
             images: One for each box.
@@ -110,7 +114,7 @@ class Landmarker(nn.Module):
             starts: (B, L, 2) in place of `start_shape`, if there is one.
             judge: Also gives its logits.
         """
-        with torch.set_grad_enabled(False):
+        with torch.set_grad_enabled(False), evaluating(self, cast(nn.Module | None, judge)):
             if len(boxes) <= _BATCH:
                 return self._locate(images, boxes, starts, judge)
             parts = []
@@ -129,17 +133,31 @@ class Landmarker(nn.Module):
         )
 
     def _points_and_fitness(self, images: ImageList, boxes: Array) -> tuple[Tensor, Tensor | None]:
-        """`forward` on each picture's faces, as tensors."""
+        points = self.run(images, boxes)
+        if not points.isfinite().all():
+            raise ValueError(f"{type(self).__name__} gave points that are NaN or infinite")
+        return points, None
+
+    def run(self, images: Images, boxes: BoxesLike) -> Tensor:
+        """Call the module on B images and (B, 4) boxes, in the form that its `forward` takes."""
+        if self.takes_any_input:
+            return self(images, boxes)
         like = like_weights(self)
-        corners, parts = torch.from_numpy(boxes).to(like), [like.new_zeros(0, len(self.scheme), 2)]
-        for _, alike in groupby(range(len(images)), lambda index: id(images[index])):
-            rows = list(alike)
-            batch = as_tensor(images[rows[0]], like).expand(len(rows), 3, -1, -1)
+        corners = (boxes if isinstance(boxes, Tensor) else torch.from_numpy(box_array(boxes))).to(
+            like
+        )
+        if isinstance(images, Tensor):
+            batches = [images.to(like)]
+        else:  # Each picture's faces in one batch.
+            runs = ([*alike] for _, alike in groupby(images, id))
+            batches = [as_tensor(run[0], like).expand(len(run), -1, -1, -1) for run in runs]
+        parts = [like.new_zeros(0, len(self.scheme), 2)]
+        for batch, own in zip(batches, corners.split([*map(len, batches)]), strict=False):
             with without_autocast(like.device):
-                parts.append(self(batch, corners[rows]))
-            if (shape := tuple(parts[-1].shape)) != (expected := (len(rows), *parts[0].shape[1:])):
+                parts.append(self(batch.expand(-1, 3, -1, -1), own))
+            if (shape := tuple(parts[-1].shape)) != (expected := (len(own), *parts[0].shape[1:])):
                 raise ValueError(f"{type(self).__name__} must give {expected} points, not {shape}")
-        return torch.cat(parts), None
+        return torch.cat(parts)
 
     def portable(self) -> PortableLandmarker:
         """The model as a function that `torch.export` can trace, for N boxes in N or 1 images."""

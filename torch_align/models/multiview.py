@@ -89,6 +89,8 @@ class MultiView(Landmarker):
         yaws: Those of all views, the mirrored ones among them, in rising order.
     """
 
+    takes_any_input = True
+
     def __init__(self, views: Sequence[ViewModel]) -> None:
         super().__init__(IBUG68)
         if not views or len({view.yaw for view in views}) != len(views):

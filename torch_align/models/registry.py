@@ -4,11 +4,9 @@ import functools
 import inspect
 import numbers
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +18,7 @@ ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
 
 # The library's own classes are all in this "module", wherever their files move to.
 _LIBRARY = "torch_align"
+_SCRIPT = "__main__"
 _TORCH_LAYERS = (
     *(nn.Linear, nn.LayerNorm, nn.BatchNorm1d, nn.Dropout, nn.Identity, nn.Flatten),
     *(nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
@@ -153,13 +152,17 @@ def _find(module: str, name: str) -> type:
         return _classes[module, name]
     if module == _LIBRARY:
         raise ValueError(f"this version has no {name!r}")
-    # A user's class may have moved since.
-    others = {c for (m, n), c in _classes.items() if n == name and m not in (_LIBRARY, "torch.nn")}
-    if len(others) == 1:
-        return others.pop()
-    module = module if module.replace(".", "_").isidentifier() else "__main__"
-    if module == "__main__":
-        raise ValueError(f"it holds a {name!r}: import the code that registers that class first")
+    # The same file may be a script one day and a module, or a package's, the next.
+    file = module.rpartition(".")[2]
+    own = [
+        (m, c) for (m, n), c in _classes.items() if n == name and m not in (_LIBRARY, "torch.nn")
+    ]
+    moved = [c for m, c in own if _SCRIPT in (m, module) or m.rpartition(".")[2] == file]
+    if len(moved) == 1:
+        return moved[0]
+    if module == _SCRIPT or not module.replace(".", "_").isidentifier():
+        advice = "move that class to a module that does nothing else, and import or --import that"
+        raise ValueError(f"it holds a {name!r}, which a script registered: {advice}")
     advice = f"`import {module}` first, or pass --import {module} on the command line"
     raise ValueError(f"it holds a {name!r}, which is not registered: {advice}")
 
@@ -167,10 +170,7 @@ def _find(module: str, name: str) -> type:
 def _module_of(cls: type) -> str:
     if is_built_in(cls):
         return _LIBRARY
-    # Other programs import a script by its file's name.
-    script = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    is_script = cls.__module__ in ("__main__", "__mp_main__") and script
-    return Path(str(script)).stem if is_script else cls.__module__
+    return _SCRIPT if cls.__module__ == "__mp_main__" else cls.__module__
 
 
 def _record(module: nn.Module, arguments: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from torch_align.geometry.schemes import SCHEMES, Scheme
 from torch_align.images.picture import Picture
 from torch_align.models.cascade import Cascade
 from torch_align.models.features.pixels import Pixels
-from torch_align.models.landmarker import Images, Landmarker, Located, PortableLandmarker, Scorer
+from torch_align.models.landmarker import Images, Landmarker, PortableLandmarker
 from torch_align.models.registry import register
 from torch_align.models.regressors.forest import Forest
 from torch_align.models.stage import Stage
@@ -136,11 +136,7 @@ class TreeCascade(Cascade):
         start = mean if start is None else pyramid.to_units(start.to(mean))
         return [pyramid.to_pixels(each) for each in self.refine(pyramid, start, stages)]
 
-    def _locate(
-        self, images: Images, boxes: Array, starts: Array | None, judge: Scorer | None
-    ) -> Located:
-        points = self(images, boxes)
-        return Located(points, judge(judge.pyramid(images, boxes), points) if judge else None)
+    _locate = Landmarker._locate  # Its judge cannot read what the trees do.
 
     def portable(self) -> PortableLandmarker:
         raise ValueError("a TreeCascade cannot be exported as a graph: trees go to dlib")

@@ -1,16 +1,33 @@
 """Patches and HOG at given points of an image batch, with no cascade to set up."""
 
+import math
+
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
 
 from torch_align.ops.histograms import cell_pooling, check_hog, histograms, orientation_bins
 from torch_align.ops.pyramid import (
-    Coverage,
-    build_pyramid,
-    check_faces,
+    Pyramid,
     check_patch,
     sample_patches,
+    to_grey,
 )
+
+
+def _whole_pyramid(images: Tensor, finest: int, coarsest: int) -> Pyramid:
+    """Of (B, C, H, W) images, at the factors from 2 ** finest to 2 ** coarsest."""
+    level, faces = to_grey(images), torch.arange(images.shape[0], device=images.device)
+    pixels, tables, offset = [], [], 0
+    for power in range(finest, coarsest + 1):
+        level = avg_pool2d(level, 2 if pixels else 2**power, ceil_mode=True)
+        height, width = level.shape[2:]
+        columns = (torch.full_like(faces, value) for value in (width, height, 0, 0, 2**power))
+        tables.append(torch.stack((offset + faces * height * width, *columns), 1))
+        pixels.append(level.flatten())
+        offset += level.numel()
+    # The sampling kernel reads past the last level's edge, where its weights are zero.
+    return Pyramid(pad(torch.cat(pixels), (0, width + 1)), torch.stack(tables, 1), images[:0, 0, 0])
 
 
 def extract_patches(
@@ -28,7 +45,7 @@ def extract_patches(
     Args:
         images: (B, C, H, W) floats, with C of 1 or 3.
         points: (B, P, 2) x and y, with the origin at the centre of the top-left pixel.
-        window: A patch's side in pixels: one value, or (B,).
+        window: A patch's side in pixels: one value, or (B,), which cannot be exported.
         samples: Its side in the result.
         angle: How far the patches are turned clockwise, in degrees: one value, or (B,).
 
@@ -40,23 +57,24 @@ def extract_patches(
         >>> extract_patches(ramp, torch.tensor([[[4.0, 4.0]]]), window=3, samples=3)[0, 0, 0]
         tensor([3., 4., 5.])
     """
-    if images.ndim != 4 or points.ndim != 3 or points.shape[::2] != (len(images), 2):
+    images, points = torch.as_tensor(images), torch.as_tensor(points)
+    if images.ndim != 4 or points.ndim != 3 or points.shape[::2] != (images.shape[0], 2):
         shapes = f"{tuple(images.shape)} and {tuple(points.shape)}"
         raise ValueError(f"images must be (B, C, H, W) and points (B, P, 2), not {shapes}")
-    height, width = images.shape[2:]
-    boxes = [[-1.0, -1.0, width, height]] * len(images)
-    check_faces(list(images), boxes)
+    if not images.is_floating_point() or images.shape[1] not in (1, 3):
+        kind = f"{images.dtype} with {images.shape[1]}"
+        raise TypeError(f"images must be a float tensor with 1 or 3 channels, not {kind}")
     points = points.to(images.device, torch.promote_types(images.dtype, torch.float32))
     if not points.numel():
         return points.new_zeros(*points.shape[:2], samples, samples)
-    windows, angles = (torch.as_tensor(v).to(points).expand(len(images)) for v in (window, angle))
-    extremes = [each.item() for each in windows.detach().aminmax()]
+    extremes = window.detach().aminmax() if isinstance(window, Tensor) else (window, window)
     for extreme in extremes:
-        check_patch(extreme, samples)
-    size = ((width + 1) * (height + 1)) ** 0.5
-    # No block of the pyramid is larger than the image.
-    finest, coarsest = (min(each / samples, height, width) / size for each in extremes)
-    pyramid = build_pyramid(images, boxes, Coverage(0, finest, coarsest)).to(points)
+        check_patch(float(extreme), samples)
+    finest, coarsest = (max(round(math.log2(float(each) / samples)), 0) for each in extremes)
+    pyramid = _whole_pyramid(images.to(points), finest, coarsest)
+    windows, angles = (
+        torch.as_tensor(v).to(points).expand(images.shape[0]) for v in (window, angle)
+    )
     turn = torch.stack((angles.deg2rad().cos(), angles.deg2rad().sin()), 1)
     return sample_patches(pyramid, points, turn * windows[:, None] / samples, samples).movedim(3, 1)
 

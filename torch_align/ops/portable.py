@@ -1,6 +1,7 @@
 """The pyramid as one graph of fixed operators, for exports in which boxes and sizes are free.
 
 `build_pyramid` cuts each face out in Python. Here every face gets a grid of the same size, filled
+from torch_align.ops.pyramid import to_grey
 from the picture's running sums, and its edge pixels repeat to the grid's end.
 """
 
@@ -10,7 +11,6 @@ import torch
 from torch import Tensor
 
 from torch_align.geometry.boxes import box_size
-from torch_align.images.picture import LUMA
 from torch_align.ops.pyramid import Coverage, Pyramid
 
 # In box sizes: the most of a box's half length that is held. It leaves out only the ends of a box
@@ -50,7 +50,7 @@ def portable_pyramid(images: Tensor, boxes: Tensor, cover: Coverage) -> Pyramid:
 
 def _block_means(images: Tensor, start: Tensor, stop: Tensor, factor: Tensor, side: int) -> Tensor:
     """(N, side, side)"""
-    grey = (images * images.new_tensor(LUMA).view(3, 1, 1)).sum(1)
+    grey = to_grey(images)[:, 0]
     # In 64 bits, since a block's sum is a small difference of large ones.
     sums = torch.nn.functional.pad(grey, (1, 0, 1, 0)).double().cumsum(1).cumsum(2)
     ticks = torch.arange(side + 1, device=start.device)

@@ -143,12 +143,17 @@ def _size(image: Tensor | Picture) -> tuple[int, int]:
     return image.shape[2], image.shape[1]
 
 
+def to_grey(images: Tensor) -> Tensor:
+    """(..., 1 or 3, H, W) to (..., 1, H, W)."""
+    if images.shape[-3] == 1:
+        return images
+    return (images * images.new_tensor(LUMA).view(3, 1, 1)).sum(-3, keepdim=True)
+
+
 def _pooled_levels(image: Tensor, region: Region, factor: int, depth: int) -> list[Tensor]:
     left, top, right, bottom = region
     level = image[:, top:bottom, left:right]
-    level = level.to(torch.promote_types(level.dtype, torch.float32))
-    if len(level) == 3:
-        level = (level * level.new_tensor(LUMA).view(3, 1, 1)).sum(0, keepdim=True)
+    level = to_grey(level.to(torch.promote_types(level.dtype, torch.float32)))
     parts = []
     for shrink in (factor, *[2] * (depth - 1)):
         level = avg_pool2d(level, shrink, ceil_mode=True)

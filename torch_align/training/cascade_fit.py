@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from torch_align.geometry.jitter import Jitter
 from torch_align.models import Cascade
+from torch_align.models.modes import evaluating
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.distributed import gather
 from torch_align.solvers.observation import Samples
@@ -87,8 +88,5 @@ class CascadeFit(LandmarkFit):
 
     def _try_every_stage(self) -> None:
         """A part that cannot run fails now, and not when its turn comes."""
-        modes = {module: module.training for module in self.cascade.modules()}
-        with self.full_precision():
-            self.cascade.eval()(torch.zeros(2, 1, 64, 64), [[8, 8, 56, 56]] * 2, every_stage=True)
-        for module, mode in modes.items():
-            module.training = mode
+        with self.full_precision(), evaluating(*self.cascade.stages):
+            self.cascade(torch.zeros(2, 1, 64, 64), [[8, 8, 56, 56]] * 2, every_stage=True)

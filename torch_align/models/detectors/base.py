@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch_align.geometry.boxes import FOREHEAD, check_box
 from torch_align.images.picture import Picture
 from torch_align.models.landmarker import as_tensor, like_weights
+from torch_align.models.registry import is_built_in
 from torch_align.ops.precision import without_autocast
 
 DEFAULT_MIN_FACE = 40.0
@@ -76,12 +77,14 @@ class Detector(nn.Module):
             min_face: Faces under this many pixels high may be left out.
 
         Returns:
-            (N, 4) float32 boxes and (N,) scores on the CPU, best first.
+            (N, 4) float32 boxes and (N,) scores.
         """
         like = like_weights(self)
         with without_autocast(like.device):
             [boxes], [scores] = self(as_tensor(picture, like)[None])
-        passed = scores > getattr(self, "threshold", 0.5)
+        last = boxes.new_tensor([picture.width, picture.height]) - 0.5
+        is_on_picture = ((boxes[:, 2:] > 0) & (boxes[:, :2] < last)).all(1)
+        passed = (scores > getattr(self, "threshold", 0.5)) & is_on_picture
         kept = suppress(boxes[passed], scores[passed], _SAME_FACE_IOU)
         return Detections.checked(boxes[passed][kept], scores[passed][kept], picture)
 
@@ -93,7 +96,10 @@ class Detector(nn.Module):
         self, picture: Picture, min_face: float, max_faces: int | None, is_judged: bool
     ) -> Detections:
         """The boxes to find points in. If those are judged, `select` then has the last word."""
-        return Detections(*self.find_faces(picture, min_face)).at_least(min_face, max_faces)
+        boxes, scores = self.find_faces(picture, min_face)
+        found = Detections(boxes, scores)
+        found = found if is_built_in(type(self)) else Detections.checked(boxes, scores, picture)
+        return found.at_least(min_face, max_faces)
 
     def select(self, confidence: Tensor, face_logits: Tensor, scores: Tensor) -> Tensor | None:
         """The indices of the candidates to keep, best first; or None for all, as they are.
@@ -107,6 +113,8 @@ class Detector(nn.Module):
 
     def portable(self) -> nn.Module:
         """A module for `torch.export`, whose `forward` is as this class describes it."""
+        if type(self).forward is nn.Module.forward:
+            raise ValueError(f"a {type(self).__name__} has no forward method to export")
         return self
 
 

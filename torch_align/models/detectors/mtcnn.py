@@ -129,6 +129,8 @@ class MTCNN(Landmarker, Detector):
         thresholds: The lowest score that passes each net.
     """
 
+    takes_any_input = True
+
     def __init__(self, colour: bool = False, thresholds: Sequence[float] = (0.6, 0.7, 0.7)) -> None:
         super().__init__(FIVE)
         if len(thresholds) != 3:
@@ -164,9 +166,6 @@ class MTCNN(Landmarker, Detector):
             crops.append(cut_windows(self.pixels(image), window, side))
         with without_autocast(windows.device):
             return _placed(self.onet(torch.cat(crops)), windows)
-
-    def _points_and_fitness(self, images: Images, boxes: BoxesLike) -> tuple[Tensor, None]:
-        return self(images, boxes), None
 
     def portable(self) -> NoReturn:
         raise ValueError("an MTCNN cannot be exported, since it cuts its windows in Python")
