@@ -27,6 +27,13 @@ class Faces:
         fitness: (N, V) from a multi-view model: how well each of `views` fits.
         views: The views' yaws.
         ids: (N,) int64 when tracking: the same for as long as a face is followed.
+
+    Examples:
+        >>> from torch_align import FIVE
+        >>> points, boxes = torch.rand(2, 5, 2), torch.rand(2, 4)
+        >>> faces = Faces(points, boxes, torch.tensor([0.9, 0.2]), FIVE, (640, 480))
+        >>> faces[faces.scores > 0.5]
+        Faces(1 of 5 points, scores [0.90])
     """
 
     points: Tensor

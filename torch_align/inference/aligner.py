@@ -27,7 +27,6 @@ from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Detections
 from torch_align.models.judge import FACE, chance_of_good_fit
 from torch_align.models.landmarker import Images, Located, like_weights
 from torch_align.models.modes import evaluating
-from torch_align.models.plan_cache import is_unmodified
 from torch_align.names import DEFAULT_MODEL
 from torch_align.solvers.new_faces import UPDATE_AUGMENTATION, learn_faces
 from torch_align.solvers.update import UpdateRule
@@ -146,7 +145,7 @@ class Aligner(nn.Module):
             return self.detector.candidates(Picture.of(image, channels), min_face, max_faces, False)
 
     @overload
-    def predict(
+    def predict(  # type: ignore[overload-overlap]  # A path is also a sequence of texts.
         self, image: ImageLike, boxes: BoxesLike | None = None, **options: Unpack[_Options]
     ) -> Faces: ...
 
@@ -158,7 +157,7 @@ class Aligner(nn.Module):
         **options: Unpack[_Options],
     ) -> list[Faces]: ...
 
-    def predict(  # type: ignore[misc]  # The overloads' options are these keywords.
+    def predict(
         self,
         image: Any,
         boxes: Any = None,
@@ -206,11 +205,9 @@ class Aligner(nn.Module):
                 yield index
 
         with own_threads():
-            # A user's own code need not be safe to share among threads.
-            is_ours = self.detector.is_saved and all(map(is_unmodified, self.children()))
-            return list(
-                map_ahead(predict_one, indices(), None if is_ours and len(image) > 1 else 1)
-            )
+            # A user's function need not be safe to share among threads, as modules are.
+            is_shared = len(image) > 1 and self.detector.is_saved
+            return list(map_ahead(predict_one, indices(), None if is_shared else 1))
 
     def _predict(
         self, picture: Picture, boxes: BoxesLike | None, min_face: float, max_faces: int | None

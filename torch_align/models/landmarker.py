@@ -143,9 +143,9 @@ class Landmarker(nn.Module):
         if self.takes_any_input:
             return self(images, boxes)
         like = like_weights(self)
-        corners = (boxes if isinstance(boxes, Tensor) else torch.from_numpy(box_array(boxes))).to(
-            like
-        )
+        given = boxes if isinstance(boxes, Tensor) else torch.from_numpy(box_array(boxes))
+        if len(corners := given.reshape(-1, 4).to(like)) != len(images):
+            raise ValueError(f"got {len(images)} images but {len(corners)} boxes: pass one each")
         if isinstance(images, Tensor):
             batches = [images.to(like)]
         else:  # Each picture's faces in one batch.

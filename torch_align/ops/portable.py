@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_align.geometry.boxes import box_size
-from torch_align.ops.pyramid import Coverage, Pyramid
+from torch_align.ops.pyramid import Coverage, Pyramid, to_grey
 
 # In box sizes: the most of a box's half length that is held. It leaves out only the ends of a box
 # over twice as long as it is wide.
