@@ -66,7 +66,7 @@ def export(
         program = torch.export.export(module, examples, dynamic_shapes=sizes, strict=False)
     given = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
     for name, axes in zip(inputs, sizes, strict=True):
-        if fixed := [axis for axis in axes if isinstance(given[name].shape[axis], int)]:
+        if fixed := [axis for axis in axes if str(given[name].shape[axis]).isdigit()]:
             advice = "in your own part, write x.shape[0] for len(x), and no int() of a size"
             raise ValueError(f"the export would fix axis {fixed[0]} of {name}: {advice}")
     # Neither the examples nor the places in our source belong in the file.

@@ -20,7 +20,7 @@ def _whole_pyramid(images: Tensor, finest: int, coarsest: int) -> Pyramid:
     level, faces = to_grey(images), torch.arange(images.shape[0], device=images.device)
     pixels, tables, offset = [], [], 0
     for power in range(finest, coarsest + 1):
-        level = avg_pool2d(level, 2 if pixels else 2**power, ceil_mode=True)
+        level = avg_pool2d(level, 2 if power > finest else 2**power, ceil_mode=True)
         height, width = level.shape[2:]
         columns = (torch.full_like(faces, value) for value in (width, height, 0, 0, 2**power))
         tables.append(torch.stack((offset + faces * height * width, *columns), 1))

@@ -1,7 +1,6 @@
 """The pyramid as one graph of fixed operators, for exports in which boxes and sizes are free.
 
 `build_pyramid` cuts each face out in Python. Here every face gets a grid of the same size, filled
-from torch_align.ops.pyramid import to_grey
 from the picture's running sums, and its edge pixels repeat to the grid's end.
 """
 
