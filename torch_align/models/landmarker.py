@@ -114,7 +114,7 @@ class Landmarker(nn.Module):
             starts: (B, L, 2) in place of `start_shape`, if there is one.
             judge: Also gives its logits.
         """
-        with torch.set_grad_enabled(False), evaluating(self, cast(nn.Module | None, judge)):
+        with torch.set_grad_enabled(False), evaluating(self, cast("nn.Module | None", judge)):
             if len(boxes) <= _BATCH:
                 return self._locate(images, boxes, starts, judge)
             parts = []

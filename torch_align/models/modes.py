@@ -14,8 +14,9 @@ _borrowed = Counter[nn.Module]()
 
 def evaluating(*models: nn.Module | None) -> AbstractContextManager[None]:
     """A block without dropout or changes to batch statistics, after which the modes are back."""
-    if _borrowed or any(model is not None and model.training for model in models):
-        return _evaluating(models)
+    for model in models:
+        if _borrowed or (model is not None and model.training):
+            return _evaluating(models)
     return nullcontext()
 
 

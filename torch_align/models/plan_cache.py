@@ -5,8 +5,9 @@ each use. This file alone reads nn.Module's own tables: PyTorch has no public wa
 module's hooks, and walking `parameters()` would take as long as finding the points does.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import chain
+from operator import call, itemgetter
 from typing import Any
 
 import torch
@@ -41,8 +42,10 @@ class _Snapshot:
         tables: list[Any] = [t.values() for m in modules for t in (m._parameters, m._buffers)]
         self.tensors = [t for t in tables if t and all(map(torch.is_tensor, t))]
         parts = [cascade, *(module for module in cascade.modules() if isinstance(module, Part))]
-        self.objects: list[Iterable[object]] = [m._modules.values() for m in modules if m._modules]
-        self.objects += [vars(part).values() for part in parts]
+        self.children = [m._modules.values() for m in modules if m._modules]
+        self.attributes = [vars(part) for part in parts]
+        public = ([name for name in table if name[0] != "_"] for table in self.attributes)
+        self.settings = [itemgetter(*names) for names in public]
         # A new hook moves PyTorch's count of handles, so only those present need watching.
         self.hooks = [t for m in modules for t in (m._forward_hooks, m._forward_pre_hooks) if t]
         # The pyramid's resolution depends on its values.
@@ -53,15 +56,16 @@ class _Snapshot:
         return (
             RemovableHandle.next_id,
             [*map(Tensor.data_ptr, chain(*self.tensors))],
-            [*chain(*self.objects)],
-            [*map(len, self.hooks)],
+            [*chain(*self.children)],
+            [*map(call, self.settings, self.attributes)],
+            [*map(len, chain(self.hooks, self.attributes))],
             self.start.tobytes(),
         )
 
     def is_current(self) -> bool:
         try:
             return self.read() == self.state
-        except (RuntimeError, ValueError):  # An attribute is now a tensor or an array.
+        except (KeyError, RuntimeError, ValueError):  # An attribute is gone, or is an array.
             return False
 
 
