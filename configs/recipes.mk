@@ -60,17 +60,18 @@ runs/mtfl68: runs/teacher.safetensors
 runs/teacher_second_round.safetensors: configs/second_round/face68_teacher.yaml runs/mtfl68
 	$(FIT) --config configs/face68_teacher.yaml --config $< --output $@
 
-runs/other_faces/mtfl.csv: | $(VENV)/.installed-training
-	$(BIN)/python scripts/find_other_faces.py data/300w data/aflw data/cfp data/mtfl --out $(@D)
+# The detector's networks in turn, since each learns from the mistakes of those before it.
+DETECTOR = $(FIT) --config configs/detector.yaml --output $@
 
-runs/detector_first.safetensors: configs/detector.yaml runs/other_faces/mtfl.csv
-	$(FIT) --config $< --output $@
+runs/detector_0.safetensors: configs/detector.yaml | $(VENV)/.installed
+	$(DETECTOR) --model.networks [0] --trainer.max_epochs 7
 
-runs/detector.safetensors: configs/second_round/detector.yaml runs/detector_first.safetensors
-	$(FIT) --config configs/detector.yaml --config $< --output $@ --test true
+runs/detector_1.safetensors: runs/detector_0.safetensors
+	$(DETECTOR) --start $< --model.networks [1] --trainer.max_epochs 7
 
-# facenet-pytorch's own pins are stale.
+runs/detector.safetensors: runs/detector_1.safetensors
+	$(DETECTOR) --start $< --model.networks [2] --trainer.max_epochs 10 --test true
+
 $(VENV)/.installed-training: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet huggingface_hub requests
-	$(BIN)/python -m pip install --quiet --no-deps facenet-pytorch
+	$(BIN)/python -m pip install --quiet huggingface_hub
 	touch $@

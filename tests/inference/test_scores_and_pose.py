@@ -9,7 +9,6 @@ from torch_align import FIVE, IBUG68, Aligner, Faces, Judge, JudgeFit, LandmarkD
 from torch_align.geometry.head import HEAD68, Camera
 from torch_align.images.augmentation import Example, resize_and_roll
 from torch_align.images.picture import Picture
-from torch_align.models.detectors.base import Detections
 
 JUDGED = [name for name in torch_align.MODEL_NAMES if name.startswith("face68")]
 BACKGROUNDS = [[400, 20, 500, 130], [200, 450, 330, 590], [10, 10, 120, 130]]
@@ -82,12 +81,28 @@ def test_the_judges_kernel_equals_its_definition(aligner, photo, photo_face):
     torch.testing.assert_close(fits.logits, defined, atol=1e-2, rtol=1e-3)
 
 
-def test_the_judge_drops_our_detectors_false_faces_but_not_a_users(photo, photo_face):
+def test_confidence_is_the_detectors_or_else_the_judges(aligner, photo, photo_face):
+    assert photo_face.confidence.equal(aligner.detect(photo).scores)
     boxes = torch.tensor([BACKGROUNDS[1], photo_face.boxes[0].tolist()])
-    ours = torch_align.load()
-    ours.detector.find_faces = lambda *_: Detections(boxes, torch.tensor([0.75, 0.55]))
-    assert ours.predict(photo).boxes.equal(boxes[1:])
-    assert torch_align.load(detector=lambda _: boxes).predict(photo).boxes.equal(boxes)
+    assert aligner.predict(photo, boxes).confidence.round().tolist() == [0, 1]
+    faces = torch_align.load(detector=lambda _: (boxes, [0.75, 0.5])).predict(photo)
+    assert faces.boxes.equal(boxes)
+    assert faces.confidence.tolist() == [0.75, 0.5]
+    assert faces.scores.round().tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["face68", "face68_multiview", "cfan"])
+def test_faces_are_fitted_any_way_up(name, photo):
+    aligner, head = torch_align.load(name), photo[20:420, 65:465]
+    upright = aligner.predict(head).points[0].numpy()
+    for roll in (0, 40, 90, 135, 180, -110):
+        turn = cv2.getRotationMatrix2D((200, 200), -roll, 1)
+        faces = aligner.predict(np.hstack((cv2.warpAffine(head, turn, (400, 400)), head)))
+        turned, beside = faces.points[faces.boxes[:, 0].argsort()].numpy()
+        assert np.abs(turned - upright @ turn[:, :2].T - turn[:, 2]).mean() < 3
+        assert np.abs(beside - upright - (400, 0)).mean() < 3
+        rolls = faces.pose[faces.boxes[:, 0].argsort(), 2]
+        assert abs((rolls[0] - rolls[1] - roll + 180) % 360 - 180) < 5
 
 
 def test_an_update_teaches_the_judge_the_new_kind(photo, photo_face):

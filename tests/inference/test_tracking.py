@@ -46,13 +46,25 @@ def test_faces_keep_their_ids_as_they_move_and_after_a_gap(name, head):
 
 def test_the_detector_runs_now_and_then_and_finds_a_newcomer(head, monkeypatch):
     aligner, calls = torch_align.load(), []
-    find = aligner.detector.find_faces
-    monkeypatch.setattr(aligner.detector, "find_faces", lambda *a: calls.append(1) or find(*a))
-    frames = [scene(head, 10)] * 5 + [scene(head, 10, 300)] * 60
+    find = aligner.detector.candidates
+    monkeypatch.setattr(aligner.detector, "candidates", lambda *a: calls.append(1) or find(*a))
+    frames = [scene(head, 10)] * 6 + [scene(head, 10, 300)] * 9
     results = list(aligner.track(frames))
     assert len(calls) == 3
-    assert results[-1].ids.tolist() == [0, 1]
+    assert results[10].ids.tolist() == results[-1].ids.tolist() == [0, 1]
+    assert results[-1].confidence.min() > 0.9
     assert {len(faces) for faces in aligner.track(frames, max_faces=1)} == {1}
+
+
+@pytest.mark.parametrize("name", ["face68", "face68_multiview", "face5"])
+def test_a_full_turn_is_followed(name, head):
+    rolls = np.arange(0, 361, 12)
+    turns = (cv2.getRotationMatrix2D((100, 100), -float(roll), 1) for roll in rolls)
+    frames = (cv2.warpAffine(scene(head, 30), turn, (200, 200)) for turn in turns)
+    results = list(torch_align.load(name).track(frames, smooth=False))
+    assert [faces.ids.tolist() for faces in results] == [[0]] * len(rolls)
+    found = np.unwrap([faces.pose[0, 2] for faces in results], period=360)
+    np.testing.assert_allclose(found - found[0], rolls, atol=8)
 
 
 def test_a_face_is_found_at_once_after_a_cut(aligner, head, photo):

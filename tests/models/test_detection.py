@@ -1,7 +1,7 @@
+import copy
 import pickle
 
 import cv2
-import lightning
 import numpy as np
 import onnx
 import pytest
@@ -10,11 +10,13 @@ from onnx import helper, numpy_helper
 from torchvision.ops import box_iou
 
 import torch_align
-from tests.helpers import cartoon, eye_span_error, quiet_trainer
-from torch_align import DetectionDataModule, DetectorFit, FaceDetector, Source, YuNet
+from tests.helpers import eye_span_error
+from torch_align import YuNet
 from torch_align.evaluation.detection import DetectionTally
 from torch_align.geometry.boxes import extent
 from torch_align.images.picture import Picture
+from torch_align.models.detectors.convnet import ConvNet
+from torch_align.ops.convolution import PixelConvolutions
 
 
 @pytest.fixture(scope="module")
@@ -50,22 +52,53 @@ def test_a_face_that_fills_24_megapixels(aligner, photo, photo_face):
     assert eye_span_error(points, photo_face.points) < 3
 
 
-def test_bands_give_the_result_of_one_pass(aligner, head, monkeypatch):
-    scene = np.vstack([scene_of(head, [70, 110])] * 8)
-    whole = aligner.detect(scene)
-    monkeypatch.setattr("torch_align.models.detectors.face_detector._BAND_PIXELS", 1)
-    assert len(whole.boxes) == 16
-    assert box_iou(aligner.detect(scene).boxes, whole.boxes).amax(1).tolist() == pytest.approx(
-        [1] * 16, abs=1e-3
+def test_a_thumbnail_and_a_crop_tighter_than_the_face(aligner, photo):
+    thumbnail = cv2.resize(photo[125:325, 165:365], (32, 32), interpolation=cv2.INTER_AREA)
+    assert len(aligner.predict(thumbnail)) == 1
+    assert len(aligner.predict(photo[165:295, 200:330])) == 1
+
+
+def test_a_dark_face_a_masked_one_and_one_cut_by_the_edge(aligner, photo):
+    masked = cv2.ellipse(photo.copy(), ((265, 275), (170, 110), 0), (150, 190, 220), -1)
+    for picture in (photo // 10, masked, photo[:, :290]):
+        assert len(aligner.detect(picture).boxes) == 1
+
+
+def test_pictures_without_a_face_give_none(aligner, photo):
+    title = np.full((300, 700, 3), 240, np.uint8)
+    for row, line in enumerate(("GOOD FOOD 2080", "OoO @ 8&6 (O_O)", "The Odd Book")):
+        cv2.putText(title, line, (10, 85 + 90 * row), cv2.FONT_HERSHEY_DUPLEX, 2.4, (90, 40, 20), 6)
+    noise = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)
+    ear, uniform = cv2.resize(photo[170:290, 330:400], None, fx=3, fy=3), photo[360:]
+    for picture in (title, cv2.resize(noise, (640, 480)), ear, uniform, photo[:1, :1], photo[:2]):
+        assert len(aligner.predict(picture)) == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_integer_kernel_equals_the_network(seed):
+    random = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    strides = random.integers(1, 3, 3).tolist()
+    network = ConvNet(
+        [(int(random.integers(1, 70)), s + int(random.integers(4)), s) for s in strides]
     )
+    pixels = random.integers(0, 256, (seed + 1, *random.integers(16, 40, 2), 3), np.uint8)
+    network[-1].weight.data *= 20
+    for _ in range(20):  # For the running statistics.
+        network(torch.tensor(pixels))
+    padded = np.pad(pixels, ((0, 0), (0, seed), (0, seed), (0, 0)), constant_values=128)
+    found = network.on_arrays()(pixels, seed)
+    assert isinstance(network.on_arrays(), PixelConvolutions)
+    np.testing.assert_allclose(found, network.eval()(torch.tensor(padded)).detach(), atol=0.02)
 
 
-def test_fusing_keeps_the_output():
-    detector, images = FaceDetector(), torch.rand(2, 3, 40, 48)
-    detector(images)
-    expected = detector.fused()(images)
-    detector.find_faces(Picture(images[0]))  # Must not move the running statistics.
-    torch.testing.assert_close(detector.eval()(images), expected)
+def test_the_kernel_follows_changed_weights_and_pytorch_finds_the_same(photo, device):
+    detector, picture = torch_align.load_detector(), Picture(photo)
+    found = detector.find_faces(picture)
+    in_pytorch = copy.deepcopy(detector).to(device, torch.float64).find_faces(picture)
+    torch.testing.assert_close(in_pytorch.boxes, found.boxes, atol=0.5, rtol=0)
+    detector.networks[-1][-1].bias.data[0] -= 50
+    assert len(detector.find_faces(picture).boxes) == 0
 
 
 A, B = [0, 0, 80, 80], [100, 100, 300, 300]
@@ -153,22 +186,3 @@ def test_the_tally_follows_the_scoring_rules():
     tally.add(boxes[:0], torch.zeros(0), faces[:0])
     assert (tally.at(), tally.at(0.95)) == ((50, 0.5), (0, 0))
     assert (tally.threshold_for(0.4), tally.threshold_for(0.5)) == (0.5, 0)
-
-
-def test_a_detector_learns_from_scenes(tmp_path):
-    random, lines = np.random.default_rng(0), []
-    (tmp_path / "train" / "images").mkdir(parents=True)
-    for index in range(40):
-        pixels, points = cartoon(random)
-        scene = np.pad(pixels, ((40, 40), (40, 40), (0, 0)), constant_values=75)
-        cv2.imwrite(str(tmp_path / "train" / "images" / f"{index}.png"), scene[..., ::-1])
-        x, y = points.mean(0) + 40 - (24, 30)
-        lines += [f"# {index}.png", f"{x} {y} 48 56"]
-    (tmp_path / "train" / "label.txt").write_text("\n".join(lines))
-    lightning.seed_everything(0)
-    module = DetectorFit(FaceDetector((8, 16, 24), depth=3), learning_rate=0.02)
-    data = DetectionDataModule([Source(str(tmp_path))], validation=0.3, batches=250, batch_size=8)
-    trainer = quiet_trainer(max_epochs=1)
-    trainer.fit(module, data)
-    assert trainer.callback_metrics["validation/recall"] >= 90
-    assert len(module.detector.fused().find_faces(Picture(scene)).boxes) == 1

@@ -7,7 +7,7 @@ from torchvision.ops import box_iou
 
 from torch_align.data.boxes import MATCHING_IOU
 
-_FALSE_IOU = 0.1
+FALSE_IOU = 0.1
 _COUNTED_HEIGHT = 40.0
 
 
@@ -34,7 +34,7 @@ class DetectionTally:
         """Count one scene's (N, 4) detections, their (N,) scores and its (M, 4) faces."""
         overlap = box_iou(faces, boxes)
         self.scenes += 1
-        self._false_scores += scores[(overlap < _FALSE_IOU).all(0)].tolist()
+        self._false_scores += scores[(overlap < FALSE_IOU).all(0)].tolist()
         for row in overlap[faces[:, 3] - faces[:, 1] >= _COUNTED_HEIGHT]:
             self._face_scores.append(max(scores[row >= MATCHING_IOU].tolist(), default=0.0))
 

@@ -27,6 +27,8 @@ class Faces:
         fitness: (N, V) from a multi-view model: how well each of `views` fits.
         views: The views' yaws.
         ids: (N,) int64 when tracking: the same for as long as a face is followed.
+        confidence: (N,) that it is a face, however good its points are: the detector's; or for a
+            box that was given, the judge's, or else 1.
 
     Examples:
         >>> from torch_align import FIVE
@@ -44,6 +46,11 @@ class Faces:
     fitness: Tensor | None = None
     views: tuple[int, ...] = VIEWS
     ids: Tensor | None = None
+    confidence: Tensor = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.confidence is None:
+            self.confidence = torch.ones_like(self.scores)
 
     def __len__(self) -> int:
         return self.points.shape[0]

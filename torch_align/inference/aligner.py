@@ -21,9 +21,10 @@ from torch_align.images.augmentation import Augmentation
 from torch_align.images.picture import Channels, ImageLike, Picture
 from torch_align.images.video import Video
 from torch_align.inference.detectors import DetectorLike, as_detector, is_shipped
+from torch_align.inference.rolled import locate_rolled
 from torch_align.inference.tracking import DETECT_EVERY, Tracker
 from torch_align.models import Detector, Judge, Landmarker
-from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Detections
+from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Candidates, Detections
 from torch_align.models.judge import FACE, chance_of_good_fit
 from torch_align.models.landmarker import Images, Located, like_weights
 from torch_align.models.modes import evaluating
@@ -142,7 +143,10 @@ class Aligner(nn.Module):
         """
         check_limits(min_face, max_faces)
         with own_threads(), evaluating(self.detector):
-            return self.detector.candidates(Picture.of(image, channels), min_face, max_faces, False)
+            found = self.detector.candidates(
+                Picture.of(image, channels), min_face, max_faces, False
+            )
+        return Detections(found.boxes, found.scores)
 
     @overload
     def predict(  # type: ignore[overload-overlap]  # A path is also a sequence of texts.
@@ -274,13 +278,13 @@ class Aligner(nn.Module):
         detector, landmarker, is_judged = self.detector, self.landmarker, self.judge is not None
         with evaluating(detector):
             if detector is landmarker and not is_judged:
-                found, points = detector.find_points(picture, min_face)
+                detections, points = detector.find_points(picture, min_face)
+                found = Candidates(*detections)
             else:
                 found, points = detector.candidates(picture, min_face, max_faces, is_judged), None
         boxes = found.boxes.numpy()
         if points is None:
-            boxes = landmarker.from_detections(picture, boxes, self._guide)
-            located = self.locate(picture, boxes)
+            boxes, located = locate_rolled(self._locate_detected, picture, boxes, found.rolls)
         else:
             located = Located(points.to(like_weights(landmarker).device))
         faces, kept = self.as_faces(picture, boxes, located, found.scores), None
@@ -288,25 +292,32 @@ class Aligner(nn.Module):
             kept = detector.select(found.scores, located.logits[:, FACE].cpu(), faces.scores.cpu())
         return faces[slice(max_faces) if kept is None else kept[:max_faces]]
 
+    def _locate_detected(self, picture: Picture, boxes: Array) -> tuple[Array, Located]:
+        boxes = self.landmarker.from_detections(picture, boxes, self._guide)
+        return boxes, self.locate(picture, boxes)
+
     def _guide(self) -> Landmarker | None:
         return _default_landmarker() if self._may_guide else None
 
     def as_faces(
-        self, picture: Picture, boxes: Array, located: Located, scores: Tensor | None = None
+        self, picture: Picture, boxes: Array, located: Located, confidence: Tensor | None = None
     ) -> Faces:
-        """The scores are the judge's, or else these, or else 1."""
-        points, corners = located.points, torch.from_numpy(boxes)
-        if located.logits is not None:
-            scores = torch.from_numpy(chance_of_good_fit(located.logits.numpy(force=True)))
-        elif scores is None:
-            scores = torch.ones(len(boxes))
+        """The scores are the judge's or else the confidence, which is the judge's or else 1."""
+        points, corners, logits = located.points, torch.from_numpy(boxes), located.logits
+        if confidence is None:
+            confidence = torch.ones(len(boxes)) if logits is None else logits[:, FACE].sigmoid()
+        if logits is None:
+            scores = confidence.clone()
+        else:
+            scores = torch.from_numpy(chance_of_good_fit(logits.numpy(force=True)))
         if not (points.is_cpu and points.dtype == torch.float32):
             points = points.float()
-            corners, scores = corners.to(points), scores.to(points)
+            corners, scores, confidence = (
+                each.to(points) for each in (corners, scores, confidence)
+            )
         landmarker, size = self.landmarker, (picture.width, picture.height)
-        return Faces(
-            points, corners, scores, landmarker.scheme, size, located.fitness, landmarker.yaws
-        )
+        views = located.fitness, landmarker.yaws
+        return Faces(points, corners, scores, landmarker.scheme, size, *views, None, confidence)
 
     def update(
         self,

@@ -10,13 +10,15 @@ import torch
 from torch_align.arrays import Array
 from torch_align.geometry.boxes import box_size
 from torch_align.geometry.faces import Faces
+from torch_align.geometry.head import head_of
 from torch_align.images.picture import Channels, ImageLike, Picture
+from torch_align.inference.rolled import locate_rolled
 from torch_align.inference.smoothing import Smoother
 from torch_align.models.judge import FACE, Judge
 from torch_align.models.landmarker import Landmarker, Located
 from torch_align.threads import own_threads
 
-DETECT_EVERY = 30
+DETECT_EVERY = 5
 # A face is lost when the judge's logit that the points are on one falls under this.
 _LOST_LOGIT = -1.0
 # A face that is found where one was lost, within this many frames, takes over its id.
@@ -24,9 +26,6 @@ _ID_FRAMES = 30
 # Faces whose centres are within this share of the larger one's size are the same.
 _SAME_FACE, _SAME_PLACE = 0.3, 1.0
 _MIN_FACE = 6.0
-# In larger frames, every other routine search is for faces twice the size, at a quarter of the
-# cost.
-_LARGE_FRAME = 500_000
 
 
 class FaceFinder(Protocol):
@@ -49,6 +48,7 @@ class _Track:
     shape: Array
     size: float
     seen: int
+    confidence: float
     velocity: complex = 0j
 
     def distance(self, shape: Array, size: float) -> float:
@@ -75,7 +75,7 @@ class Tracker:
         self._live: list[_Track] = []
         self._lost: list[_Track] = []
         self._frame = self._next_search = self._interval = 0
-        self._ids, self._large_only = itertools.count(), False
+        self._ids = itertools.count()
         self._mean: Array | None = None
         if (start := aligner.landmarker.start_shape) is not None:
             self._mean = _complex(start)
@@ -99,10 +99,7 @@ class Tracker:
         if not self._live or (
             self._frame >= self._next_search and len(self._live) < self.max_faces
         ):
-            is_routine = bool(self._live) and not self._lost
-            is_large = picture.width * picture.height > _LARGE_FRAME
-            self._large_only = is_routine and is_large and not self._large_only
-            faces, new = self._detect(picture, self.min_face * (1 + self._large_only))
+            faces, new = self._detect(picture)
             if self._has_judge:
                 # Located as later frames will be, or the points would jump after the first.
                 faces = self._follow(picture, new, -np.inf)
@@ -120,10 +117,16 @@ class Tracker:
         placed = [(track, *self._start(track)) for track in tracks]
         placed = [each for each in placed if _is_on(picture, each[1])]
         boxes = np.array([box for _, box, _ in placed], np.float32).reshape(-1, 4)
-        starts = None
+        starts = rolls = None
         if self._mean is not None and placed:
             starts = _real(np.array([start for *_, start in placed]))
-        located, kept = self.aligner.locate(picture, boxes, starts), []
+        elif placed and (head := head_of(self.aligner.landmarker.scheme)):
+            rolls = np.radians(head.fit(_real([track.shape for track, *_ in placed])).angles[:, 2])
+
+        def locate(picture: Picture, boxes: Array) -> tuple[Array, Located]:
+            return boxes, self.aligner.locate(picture, boxes, starts)
+
+        located, kept = locate_rolled(locate, picture, boxes, rolls)[1], []
         assert located.logits is not None
         columns = _complex(located.points), located.logits.tolist(), box_size(boxes).tolist()
         for index, ((track, *_), shape, logits, size) in enumerate(
@@ -158,11 +161,15 @@ class Tracker:
     def _is_followed(self, shape: Array, size: float) -> bool:
         return any(track.distance(shape, size) < _SAME_FACE for track in self._live)
 
-    def _detect(self, picture: Picture, min_face: float) -> tuple[Faces, list[_Track]]:
+    def _detect(self, picture: Picture) -> tuple[Faces, list[_Track]]:
         """The faces that are new, or back again."""
-        faces = self.aligner.find(picture, min_face)
+        faces = self.aligner.find(picture, self.min_face)
         shapes, sizes = _complex(faces.points), box_size(faces.boxes).tolist()
         kept = [i for i in range(len(faces)) if not self._is_followed(shapes[i], sizes[i])]
+        confidence = faces.confidence.tolist()
+        for track, i in itertools.product(self._live, range(len(faces))):
+            if track.distance(shapes[i], sizes[i]) < _SAME_FACE:
+                track.confidence = confidence[i]
         kept = kept[: int(min(self.max_faces - len(self._live), len(kept)))]
         self._lost = [track for track in self._lost if self._frame - track.seen <= _ID_FRAMES]
         # The nearest pairs first, so that no face takes its neighbour's id.
@@ -176,7 +183,9 @@ class Tracker:
         for index in kept:
             old = back.get(index)
             known = (old.id, old.smoother) if old else (next(self._ids), Smoother(faces.scheme))
-            tracks.append(_Track(*known, shapes[index], sizes[index], self._frame))
+            tracks.append(
+                _Track(*known, shapes[index], sizes[index], self._frame, confidence[index])
+            )
         return faces[kept], tracks
 
     def _result(self, parts: list[Faces]) -> Faces:
@@ -187,6 +196,7 @@ class Tracker:
         if self._live:
             shapes = [t.smoother(t.shape, t.size) if self.smooth else t.shape for t in self._live]
             faces.points = torch.from_numpy(_real(shapes)).to(faces.points)
+        faces.confidence = faces.points.new_tensor([track.confidence for track in self._live])
         ids = [track.id for track in self._live]
         faces.boxes = faces.scheme.boxes(faces.points)
         faces.ids = torch.tensor(ids, dtype=torch.int64, device=faces.points.device)

@@ -4,6 +4,9 @@ from torch_align.models.cascade import Cascade as Cascade
 from torch_align.models.detectors.base import Detector as Detector
 from torch_align.models.detectors.face_detector import FaceDetector as FaceDetector
 from torch_align.models.detectors.mtcnn import MTCNN as MTCNN
+from torch_align.models.detectors.single_network import (
+    SingleNetworkDetector as SingleNetworkDetector,
+)
 from torch_align.models.detectors.yunet import YuNet as YuNet
 from torch_align.models.experts import PatchExperts as PatchExperts
 from torch_align.models.features.base import Features as Features

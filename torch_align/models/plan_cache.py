@@ -8,7 +8,7 @@ module's hooks, and walking `parameters()` would take as long as finding the poi
 from collections.abc import Callable
 from itertools import chain
 from operator import call, itemgetter
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,8 @@ from torch_align.models.registry import is_built_in
 from torch_align.models.regressors.memory import Memory
 from torch_align.ops import kernels_apply
 from torch_align.ops.plans import Plan
+
+Copy = TypeVar("Copy")
 
 
 def is_unmodified(module: nn.Module) -> bool:
@@ -95,3 +97,31 @@ class PlanCache:
         plan = make() if suits else None
         self._entry = snapshot, plan
         return plan
+
+
+class CopyCache(Generic[Copy]):
+    """Holds a kernel's own copy of a flat network's weights. A copy of it starts empty."""
+
+    def __init__(self) -> None:
+        self._entry: tuple[object, list[Any], Copy | None] = (None, [], None)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+    def get(self, network: nn.Sequential, make: Callable[[], Copy]) -> Copy | None:
+        """The copy, or None if PyTorch has to do the work."""
+        tables = [table.values() for m in network for table in (m._parameters, m._buffers) if table]
+        tensors = [tensor for tensor in chain(*tables) if tensor is not None]
+        versions = [] if tensors[0].is_inference() else [tensor._version for tensor in tensors]
+        identity = RemovableHandle.next_id, [*map(Tensor.data_ptr, tensors)], versions
+        state, values, held = self._entry
+        if state == (identity, b"".join(values)):
+            return held
+        floats = [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
+        is_hooked = any(m._forward_hooks or m._forward_pre_hooks for m in network)
+        if is_hooked or not (is_unmodified(network) and kernels_apply(*floats)):
+            return None
+        # A change through `.data` moves no version, so each tensor's first values are watched too.
+        values, held = [tensor.numpy().ravel("K")[:16].data for tensor in floats], make()
+        self._entry = (identity, b"".join(values)), values, held
+        return held

@@ -1,75 +1,114 @@
 """Training the face detector."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from lightning import LightningModule
+from lightning.pytorch.callbacks import Timer
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
-from torch_align.data.mosaics import FACE, IGNORED
+from torch_align.arrays import Array
 from torch_align.data.scenes import Scene
+from torch_align.data.tiles import FACE, IGNORED
 from torch_align.evaluation.detection import DetectionTally
 from torch_align.images.picture import Picture
-from torch_align.models.detectors.face_detector import DEFAULT_MIN_FACE, FaceDetector
+from torch_align.models.detectors.base import DEFAULT_MIN_FACE
+from torch_align.models.detectors.face_detector import LOWEST_BAR, FaceDetector
+from torch_align.models.part import channels_last, check_range
+from torch_align.solvers.muon import MuonAdamW
+from torch_align.training.detector_thresholds import set_thresholds
 
-_LOWEST_THRESHOLD = 0.35
+_WARM_UP, _DECAY = 0.01, 0.7
+# Of the centre, the sides and the roll, beside the score.
+_LOSS_WEIGHTS = (1.5, 1.5, 1.0, 1.0, 0.5, 0.5)
 
 
 class DetectorFit(LightningModule):
-    """Trains a `FaceDetector` with a focal loss, and sets its threshold on the validation scenes.
+    """Trains a `FaceDetector`, and sets its thresholds on the validation scenes.
 
     Args:
         detector: The model, trained in place.
-        learning_rate: The peak of a one-cycle schedule over the Trainer's `max_epochs`.
-        weight_decay: AdamW's, on the convolutions.
+        learning_rate: It falls to 0 over the last 70% of the Trainer's `max_epochs`, or of its
+            `max_time` if that ends sooner.
+        weight_decay: On the convolutions.
         false_per_scene: The false detections a validation scene that the threshold allows.
+        networks: The indices of those to train, the proposer being 0. By default all at once.
+        passed_on: The false candidates a scene that each network but the last may pass on. More
+            take longer, and lose fewer faces.
     """
 
     def __init__(
         self,
         detector: FaceDetector,
-        learning_rate: float = 5e-3,
+        learning_rate: float = 4e-3,
         weight_decay: float = 0.05,
         false_per_scene: float = 0.05,
+        networks: list[int] | None = None,
+        passed_on: Sequence[float] = (35, 4),
     ) -> None:
         super().__init__()
-        self.detector = detector
+        self.detector = channels_last(detector)
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
         self.false_per_scene = false_per_scene
+        self.networks = list(range(len(detector.networks))) if networks is None else networks
+        for index in self.networks:
+            check_range("an index in networks", index, 0, len(detector.networks) - 1)
+        for index, network in enumerate(detector.networks):
+            network.requires_grad_(index in self.networks)
+        self.passed_on = passed_on
         self._tally = DetectionTally()
+        self._searches: list[tuple[list[Array], Tensor]] = []
 
     def parts(self) -> dict[str, Any]:
         """The modules that go into the model's file."""
-        return {"detector": self.detector.fused()}
+        return {"detector": self.detector}
 
     def configure_optimizers(self) -> Any:
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.parameters() if p.ndim > 1]},
-            {"params": [p for p in self.parameters() if p.ndim <= 1], "weight_decay": 0},
-        ]
-        optimiser = torch.optim.AdamW(groups, weight_decay=self.weight_decay, fused=True)
-        steps = int(self.trainer.estimated_stepping_batches)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(
-            optimiser, self.learning_rate, steps, pct_start=0.05, anneal_strategy="linear"
+        trained = [self.detector.networks[index] for index in self.networks]
+        hidden = [p for network in trained for p in list(network.parameters())[:-2] if p.ndim > 1]
+        optimiser = MuonAdamW.over(
+            hidden, [p for n in trained for p in n.parameters()], self.weight_decay
         )
+        optimiser.param_groups[0]["dtype"] = (
+            torch.bfloat16 if "bf16" in self.trainer.precision else None
+        )
+        for group in optimiser.param_groups:
+            group["lr"] = self.learning_rate
+        steps = self.trainer.estimated_stepping_batches
+        timers = [c for c in self.trainer.callbacks if isinstance(c, Timer)]
+
+        def rate(step: int) -> float:
+            spent = [t.time_elapsed() / (t.time_elapsed() + t.time_remaining()) for t in timers]
+            progress = max([(step + 1) / (steps + 1), *spent])
+            return max(min(progress / _WARM_UP, 1, (1 - progress) / _DECAY), 0)
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, rate)
         return [optimiser], [{"scheduler": schedule, "interval": "step"}]
 
-    def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
-        pixels, targets = batch
-        maps = self.detector(pixels.permute(0, 3, 1, 2) / 255).permute(0, 2, 3, 1).float()
-        logits, is_face = maps[..., 0], targets[..., 0] == FACE
-        entropy = binary_cross_entropy_with_logits(logits, is_face.float(), reduction="none")
-        focal = entropy * (logits.sigmoid() - is_face.float()).square()
-        box = smooth_l1_loss(
-            maps[is_face][:, 1:], targets[is_face][:, 1:], reduction="none", beta=0.05
-        )
-        faces = is_face.sum().clamp_min(len(pixels))
-        losses = {
-            "train/score_loss": (focal * (targets[..., 0] != IGNORED)).sum() / faces,
-            "train/box_loss": (box * box.new_tensor([0.15, 0.15, 0.4, 0.4])).sum() / faces,
-        }
-        self.log_dict(losses, on_step=False, on_epoch=True, prog_bar=True)
+    def on_train_epoch_end(self) -> None:
+        loader: Any = self.trainer.train_dataloader
+        if not self.trainer.should_stop:
+            loader.dataset.mine(self.global_step)
+
+    def training_step(self, batch: dict[int, tuple[Tensor, Tensor]], batch_idx: int) -> Tensor:
+        losses = {}
+        for index, (pixels, targets) in batch.items():
+            maps = self.detector.networks[index](pixels).float()
+            logits, is_face = maps[..., 0], targets[..., 0] == FACE
+            entropy = binary_cross_entropy_with_logits(logits, is_face.float(), reduction="none")
+            if not index:  # Nearly all of the proposer's cells are plainly empty.
+                entropy = 2 * entropy * (logits.sigmoid() - is_face.float()).abs()
+            wanted, faces = targets[is_face], is_face.sum().clamp_min(1)
+            box = smooth_l1_loss(maps[is_face][:, 1:], wanted[:, 1:-1], reduction="none", beta=0.1)
+            losses[f"train/score_loss_{index}"] = (
+                entropy * (targets[..., 0] != IGNORED)
+            ).sum() / faces
+            losses[f"train/box_loss_{index}"] = (
+                wanted[:, -1] @ (box * box.new_tensor(_LOSS_WEIGHTS)).sum(1) / faces
+            )
+        self.log_dict(losses, on_step=False, on_epoch=True, prog_bar=True, batch_size=1)
         return torch.stack(list(losses.values())).sum()
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
@@ -80,17 +119,32 @@ class DetectorFit(LightningModule):
         )
 
     def validation_step(self, scene: Scene, batch_idx: int) -> None:
-        if not self.trainer.sanity_checking:
-            found = self.detector.find_faces(Picture(scene.path), threshold=_LOWEST_THRESHOLD)
-            self._tally.add(*found.at_least(DEFAULT_MIN_FACE), torch.from_numpy(scene.boxes))
+        if self.trainer.state.fn != "fit":
+            self.test_step(scene, batch_idx)
+        elif not self.trainer.sanity_checking:
+            self._searches.append(self._search(scene))
+
+    def _search(self, scene: Scene) -> tuple[list[Array], Tensor]:
+        bars = [LOWEST_BAR] * len(self.detector.bars)
+        found = self.detector.search(Picture(scene.path).rgb(), DEFAULT_MIN_FACE, bars)
+        return list(found), torch.from_numpy(scene.boxes)
+
+    def on_train_end(self) -> None:
+        """The last validation may have been some steps ago."""
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if searches := [*map(self._search, data.val_dataloader())]:
+            set_thresholds(self.detector, searches, self.passed_on, self.false_per_scene)
 
     def test_step(self, scene: Scene, batch_idx: int) -> None:
-        self.validation_step(scene, batch_idx)
+        found = self.detector.find_faces(Picture(scene.path)).at_least(DEFAULT_MIN_FACE)
+        self._tally.add(*found, torch.from_numpy(scene.boxes))
 
     def on_validation_epoch_end(self) -> None:
-        if self._tally.scenes and self.trainer.state.fn == "fit":
-            threshold = self._tally.threshold_for(self.false_per_scene)
-            self.detector.threshold.fill_(max(threshold, _LOWEST_THRESHOLD))
+        searches, self._searches = self._searches, []
+        if searches:
+            self._tally = set_thresholds(
+                self.detector, searches, self.passed_on, self.false_per_scene
+            )
         self._log_tally("validation")
 
     def on_test_epoch_end(self) -> None:

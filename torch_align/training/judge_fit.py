@@ -19,6 +19,8 @@ from torch_align.images.augmentation import Augmentation, Example, cut_out
 from torch_align.inference.aligner import Aligner
 from torch_align.inference.loader import load
 from torch_align.models import Cascade, FaceDetector, Judge
+from torch_align.models.detectors.base import DEFAULT_MIN_FACE
+from torch_align.models.detectors.face_detector import LOWEST_BAR, detections
 from torch_align.models.judge import FACE, GOOD
 from torch_align.models.regressors.memory import TRAINED_RANK
 from torch_align.solvers import MuonAdamW, NormalEquations
@@ -31,7 +33,7 @@ from torch_align.training.box_plan import BoxPlan
 from torch_align.training.landmark_fit import LandmarkFit
 
 _SCENE_AUGMENTATION = Augmentation(roll=8, turn=0, sizes=(30, 110), occlusion=0.1, blur=0.008)
-_MIN_CONFIDENCE, _MIN_FACE, _RANDOM_BOXES = 0.12, 22, 2
+_CANDIDATES, _MIN_FACE, _RANDOM_BOXES = 12, 22, 2
 _CALIBRATION_COPIES = 24
 # Errors far from the threshold say little by its side alone, so their size is learned too.
 _SIZE_WEIGHT = 0.15
@@ -220,8 +222,9 @@ def _scene_windows(source: Source, validation: float, model: Aligner) -> list[li
             corners = random.random((_RANDOM_BOXES, 2)) * (size - sides)
             tried = torch.tensor(np.hstack((corners, corners + sides)), dtype=torch.float32)
             if isinstance(model.detector, FaceDetector):
-                found = model.detector.find_faces(picture, threshold=_MIN_CONFIDENCE)
-                tried = torch.cat((tried, found.boxes))
+                bars = [LOWEST_BAR] * len(model.detector.bars)
+                *_, found = model.detector.search(picture.rgb(), DEFAULT_MIN_FACE, bars)
+                tried = torch.cat((tried, detections(found[:_CANDIDATES]).boxes))
             empty = tried[(box_iou(tried, torch.from_numpy(boxes)) < 0.05).all(1)].numpy()
             others += [cut_out(picture, unlabelled, box, largest) for box in empty]
             large = boxes[box_size(boxes) >= _MIN_FACE] if turn == 0 else boxes[:0]

@@ -28,7 +28,7 @@ def _in_a_new_folder(tmp_path, monkeypatch):
 
 
 def record(name, points=POINTS, count=1):
-    face = {"box": BOX, "score": 0.9, "points": points.tolist(), "hidden": []}
+    face = {"box": BOX, "score": 0.9, "confidence": 1, "points": points.tolist(), "hidden": []}
     return {"image": name, "width": 100, "height": 100, "faces": [face] * count}
 
 

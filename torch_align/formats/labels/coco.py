@@ -100,7 +100,7 @@ class CocoWriter(TextWriter):
         ids = {"id": self._count, "image_id": len(self._images), "category_id": 1, "iscrowd": 0}
         box = {"bbox": [x0, y0, width, height], "area": round(width * height, 2)}
         rest = {"score": face["score"], "num_keypoints": len(self.scheme), "keypoints": points}
-        return ids | box | rest
+        return ids | box | rest | {"confidence": face["confidence"]}
 
     def ending(self) -> str:
         bones = [[a + 1, b + 1] for run in self.scheme.outlines for a, b in pairwise(run)]

@@ -82,7 +82,9 @@ class CsvWriter(TextWriter):
         which = ["frame", "id"] if self.tracking else ["face"]
         facts = ["image", *which, "score", *_BOX_COLUMNS, "yaw", "pitch", "roll", "hidden"]
         mark = byte_order_mark([*names, *map(self._name, self.names)]) if self.output else ""
-        return mark + csv_line(*facts, *(f"{name}_{axis}" for name in names for axis in "xy"))
+        return mark + csv_line(
+            *facts, *(f"{name}_{axis}" for name in names for axis in "xy"), "confidence"
+        )
 
     def entries(self, record: Record) -> list[str]:
         name, lines = self._name(Path(record.get("image") or record["video"])), []
@@ -91,5 +93,5 @@ class CsvWriter(TextWriter):
             facts = [face["score"], *face["box"], *face.get("pose", [""] * 3)]
             points = (value for point in face["points"] for value in point)
             hidden = " ".join(map(str, face["hidden"]))
-            lines.append(csv_line(name, *which, *facts, hidden, *points))
+            lines.append(csv_line(name, *which, *facts, hidden, *points, face["confidence"]))
         return lines

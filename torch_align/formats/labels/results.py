@@ -25,6 +25,7 @@ def face_records(faces: Faces) -> list[Record]:
     if not len(faces):
         return []
     columns = {"id": (faces.ids, 0), "box": (faces.boxes, 2), "score": (faces.scores, 4)}
+    columns |= {"confidence": (faces.confidence, 4)}
     columns |= {"pose": (faces.pose, 1), "view": (faces.view, 0), "fitness": (faces.fitness, 4)}
     columns |= {"points": (faces.points, 2)}
     lists = {

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_align.geometry.boxes import FOREHEAD, check_box
+from torch_align.arrays import Array
+from torch_align.geometry.boxes import FOREHEAD, TensorOrArray, check_box
 from torch_align.images.picture import Picture
 from torch_align.models.landmarker import as_tensor, like_weights
 from torch_align.models.registry import is_built_in
@@ -38,9 +39,16 @@ class Detections(NamedTuple):
 
     def at_least(self, min_face: float, max_faces: int | None = None) -> "Detections":
         """The best of those that are large enough for a face `min_face` pixels high."""
-        sides = (self.boxes[:, 2:] - self.boxes[:, :2]).amax(1)
-        large = sides >= (1 - FOREHEAD) * min_face - _BOX_SLACK
+        large = is_large((self.boxes[:, 2:] - self.boxes[:, :2]).amax(1), min_face)
         return Detections(self.boxes[large][:max_faces], self.scores[large][:max_faces])
+
+
+class Candidates(NamedTuple):
+    """`Detections`, with their (N,) rolls in radians if the detector tells them."""
+
+    boxes: Tensor
+    scores: Tensor
+    rolls: Array | None = None
 
 
 class Detector(nn.Module):
@@ -90,16 +98,16 @@ class Detector(nn.Module):
 
     def find_points(self, picture: Picture, min_face: float) -> tuple[Detections, Tensor | None]:
         """For a detector that is its own landmarker: also the (N, L, 2) points, if it has them."""
-        return self.candidates(picture, min_face, None, False), None
+        return Detections(*self.candidates(picture, min_face, None, False)[:2]), None
 
     def candidates(
         self, picture: Picture, min_face: float, max_faces: int | None, is_judged: bool
-    ) -> Detections:
+    ) -> Candidates:
         """The boxes to find points in. If those are judged, `select` then has the last word."""
         boxes, scores = self.find_faces(picture, min_face)
         found = Detections(boxes, scores)
         found = found if is_built_in(type(self)) else Detections.checked(boxes, scores, picture)
-        return found.at_least(min_face, max_faces)
+        return Candidates(*found.at_least(min_face, max_faces))
 
     def select(self, confidence: Tensor, face_logits: Tensor, scores: Tensor) -> Tensor | None:
         """The indices of the candidates to keep, best first; or None for all, as they are.
@@ -116,6 +124,11 @@ class Detector(nn.Module):
         if type(self).forward is nn.Module.forward:
             raise ValueError(f"a {type(self).__name__} has no forward method to export")
         return self
+
+
+def is_large(sides: TensorOrArray, min_face: float) -> TensorOrArray:
+    """Whether boxes with these longer sides may hold a face `min_face` pixels high."""
+    return sides >= (1 - FOREHEAD) * min_face - _BOX_SLACK
 
 
 def suppress(boxes: Tensor, scores: Tensor, overlap: float) -> Tensor:

@@ -1,212 +1,161 @@
-"""A small convolutional face detector that knows one octave of sizes and runs on a pyramid."""
+"""The face detector: one network proposes faces, and others check them, turned upright."""
 
-import copy
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, pad
-from torch.nn.utils import fuse_conv_bn_eval
 
 from torch_align.arrays import Array
 from torch_align.images.picture import Picture
-from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Detections, Detector
-from torch_align.models.detectors.search import (
-    BACKGROUND,
-    FACE_SIZE,
-    STRIDE,
-    close_up,
-    merge,
-    pack,
-    passes,
+from torch_align.models.detectors.base import (
+    DEFAULT_MIN_FACE,
+    Candidates,
+    Detections,
+    Detector,
+    is_large,
 )
-from torch_align.models.part import channels_last
+from torch_align.models.detectors.convnet import ConvNet, Layers
+from torch_align.models.detectors.portable import PortableSearch
+from torch_align.models.part import module_list
 from torch_align.models.registry import register
+from torch_align.ops.candidates import (
+    ASTRAY,
+    DARK,
+    LOGIT,
+    ROLL,
+    STRIDE,
+    best_of,
+    corrected,
+    extents,
+    halve,
+    proposed,
+    upright_crops,
+)
 
-# The finest level shows a face of `min_face` this high, which makes its box about 17 pixels.
-_SMALLEST_FACE = 21.0
-# Larger levels go through in bands, so that memory stays bounded.
-_BAND_PIXELS = 1 << 20
-# Candidates with scores in this range get a second look. Cells under it are dropped.
-_DOUBTFUL = (0.35, 0.9)
-_CLOSE_UP_BATCH = 64
-# Detections scoring this far under the threshold, in logits, may be saved by a judge.
-_DOUBT = 1.0
-# How much the judge's logit of a face counts beside the detector's, and from where.
-_JUDGE_WEIGHT, _EVEN_LOGIT = 0.25, -0.5
-# Under this logit the points are worthless, however sure the detector is.
-_NO_FACE = -6.0
-# An export's pyramid: faces from about 40 pixels high up to 7,000.
-_LEVELS = 7
+PROPOSER = ((32, 4, 4), (32, 3, 2), (32, 3, 1), (32, 3, 1), (32, 3, 1))
+VERIFIERS = (
+    ((32, 4, 2), (32, 3, 2), (32, 3, 1), (64, 3, 2), (64, 3, 1), (128, 4, 4)),
+    ((32, 4, 2), (64, 3, 2), (64, 3, 1), (96, 3, 2), (96, 3, 1), (128, 5, 5)),
+)
+# The finest level shows a face of `min_face` this high, which makes its size about 12 pixels.
+_FINEST_FACE = 16.0
+# Grey right of and below a level, so that its last pixels have a cell too.
+_MARGIN = 4
+_SMALLEST_LEVEL = 10
+# No candidate with a logit under this is passed on.
+LOWEST_BAR = -3.5
+# Boxes are of one face with this IoU; and in the end, also with this much of one inside the other.
+_SAME_FACE, _PART_OF_FACE = 0.4, 0.6
+_BATCH = 32
 
 
 @register
 class FaceDetector(Detector):
-    """Finds faces. Its boxes are the extent of the 68 points: brows to chin, cheek to cheek.
+    """Finds faces at any roll. A box is the extent of the 68 points: brows to chin, cheek to cheek.
+
+    A small network proposes faces and their rolls on a pyramid of the picture. Each verifier in
+    turn looks at upright close-ups of the candidates that are left, and corrects them.
 
     Args:
-        widths: The channels at strides 2, 4 and 8.
-        depth: The convolutions at stride 8.
-        batch_norm: For training; `fused` folds it into the convolutions.
+        proposer: The channels, kernel size and stride of each layer. The strides multiply to 8.
+        verifiers: The layers of each. Its strides multiply to the side of its close-ups.
 
     Attributes:
-        threshold: The lowest score of a face. Training sets it on validation scenes.
+        threshold: The lowest score of a face. Training sets this and the next two.
+        bars: The logit with which a candidate passes each network but the last.
+        evidence: The weights of the networks' logits in a score, last network first, and a bias.
+
+    Examples:
+        >>> import torch_align
+        >>> detector = torch_align.FaceDetector()  # Untrained.
+        >>> len(detector.networks)
+        3
     """
 
     threshold: Tensor
+    bars: Tensor
+    evidence: Tensor
 
     def __init__(
-        self, widths: Sequence[int] = (16, 32, 48), depth: int = 5, batch_norm: bool = True
+        self, proposer: Layers = PROPOSER, verifiers: Sequence[Layers] = VERIFIERS
     ) -> None:
         super().__init__()
-        if len(widths) != 3 or min(widths) < 1 or not 1 <= depth <= 32:
-            raise ValueError(f"need three widths and a depth from 1 to 32, not {widths}, {depth}")
-        self.widths, self.depth, self.batch_norm = list(widths), depth, batch_norm
-        first, second, third = widths
-        plan = [(first, 2), (second, 2), (second, 1), (third, 2), *[(third, 1)] * (depth - 1)]
-        layers: list[nn.Module] = []
-        channels = 3
-        for width, stride in plan:
-            layers.append(nn.Conv2d(channels, width, 3, stride, 1, bias=not batch_norm))
-            layers += [nn.BatchNorm2d(width)] if batch_norm else []
-            layers.append(nn.ReLU(inplace=True))
-            channels = width
-        head = nn.Conv2d(channels, 5, 1)
-        nn.init.normal_(head.weight, std=0.01)
-        head.bias = nn.Parameter(torch.tensor([-4.0, 0, 0, 0, 0]))  # Few cells hold a face.
-        self.layers = channels_last(nn.Sequential(*layers, head))
+        self.networks = module_list(map(ConvNet, (proposer, *verifiers)))
+        if self.networks[0].stride != STRIDE or not verifiers:
+            found = f"not {self.networks[0].stride} and {len(verifiers)}"
+            raise ValueError(f"need a proposer of stride {STRIDE} and 1 or more verifiers, {found}")
         self.register_buffer("threshold", torch.tensor(0.5))
+        self.register_buffer("bars", torch.full((len(verifiers),), -1.0))
+        self.register_buffer("evidence", torch.eye(len(verifiers) + 2)[0].clone())
 
-    def forward(self, images: Tensor) -> Tensor:
-        """(B, 3, H, W) RGB in [0, 1] to (B, 5, H / 8, W / 8).
+    def pyramid(self, pixels: Array, min_face: float) -> list[Array]:
+        """The picture, and then the levels that the proposer reads, an octave apart."""
+        size = [max(round(n * _FINEST_FACE / min_face), 1) for n in pixels.shape[1::-1]]
+        level = pixels
+        while level.shape[1] > 3 * size[0]:
+            level = halve(level)
+        levels = [pixels, cv2.resize(level, size, interpolation=cv2.INTER_LINEAR)]
+        if (brightest := int(levels[1].max())) < DARK:
+            levels = [cv2.convertScaleAbs(each, alpha=DARK / max(brightest, 1)) for each in levels]
+        while min(levels[-1].shape[:2]) >= 2 * _SMALLEST_LEVEL:
+            levels.append(halve(levels[-1]))
+        return levels
 
-        The cell in row i and column j looks at pixel (8 j, 8 i). It gives a logit, the offset of
-        the box's centre in strides, and the logarithms of its sides over `FACE_SIZE`.
-        """
-        return self.layers(images - BACKGROUND / 255)
+    def propose(self, levels: Sequence[Array], bar: float) -> Array:
+        """The (N, 6) candidates whose logits are over `bar`, best first."""
+        network = self.networks[0].on_arrays()
+        found = [
+            proposed(network(each[None], _MARGIN)[0], bar, each, levels[0]) for each in levels[1:]
+        ]
+        return best_of(np.concatenate(found), bar, _SAME_FACE)
 
-    def fused(self) -> "FaceDetector":
-        """A copy for prediction, without batch normalisation."""
-        source = copy.deepcopy(self).eval()
-        layers: list[Any] = []
-        for layer in source.layers:
-            if isinstance(layer, nn.BatchNorm2d):
-                layers[-1] = fuse_conv_bn_eval(layers[-1], layer)
-            else:
-                layers.append(layer)
-        source.layers, source.batch_norm = nn.Sequential(*layers), False
-        return source
+    def verify(self, index: int, levels: Sequence[Array], faces: Array) -> Array:
+        """The candidates as network `index` corrects them, in order, with its logits put first."""
+        if not len(faces):
+            return np.zeros((0, faces.shape[1] + 1))
+        network, side = self.networks[index].on_arrays(), self.networks[index].stride
+        parts = (faces[first : first + _BATCH] for first in range(0, len(faces), _BATCH))
+        cells = [network(upright_crops(levels, part, side), 0)[:, 0, 0] for part in parts]
+        return corrected(faces, np.concatenate(cells))
 
-    @torch.no_grad()
-    def find_faces(
-        self, picture: Picture, min_face: float = DEFAULT_MIN_FACE, threshold: float | None = None
-    ) -> Detections:
-        """The faces from `min_face` pixels high up to the picture's size, on the CPU."""
-        if self.batch_norm and self.training:
-            return self.fused().find_faces(picture, min_face, threshold)
-        threshold = self.threshold.item() if threshold is None else threshold
-        pixels, found = picture.rgb(), [np.zeros((0, 5), np.float32)]
-        for levels in passes(pixels, _SMALLEST_FACE / min_face):
-            sheet, corners = pack(levels)
-            cells = self._cells(sheet, min(_DOUBTFUL[0], threshold))
-            for level, corner in zip(levels, corners, strict=True):
-                size, centres = np.array(level.shape[1::-1]), cells[:, 1:3] - corner
-                inside = ((centres >= 0) & (centres < size - 0.5)).all(1)
-                if inside.any():
-                    zoom = (picture.width, picture.height) / size
-                    centre, half = (
-                        (centres[inside] + 0.5) * zoom - 0.5,
-                        cells[inside, 3:] * zoom / 2,
-                    )
-                    found.append(np.hstack((cells[inside, :1], centre - half, centre + half)))
-        boxes, scores = merge(np.concatenate(found, dtype=np.float32))
-        doubtful = np.flatnonzero(scores < _DOUBTFUL[1])
-        for first in range(0, len(doubtful), _CLOSE_UP_BATCH):
-            some = doubtful[first : first + _CLOSE_UP_BATCH]
-            scores[some] = self._look_again(pixels, boxes[some], scores[some])
-        best = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > threshold)]
-        return Detections(torch.from_numpy(boxes[best]), torch.from_numpy(scores[best]))
+    def search(self, pixels: Array, min_face: float, bars: Sequence[float]) -> Iterator[Array]:
+        """The candidates of each network in turn. All but the last pass on those over their bar."""
+        levels = self.pyramid(pixels, min_face)
+        yield (faces := self.propose(levels, bars[0]))
+        for index, bar in enumerate(bars[1:], 1):
+            yield (faces := best_of(self.verify(index, levels, faces), bar, _SAME_FACE))
+        yield self.verify(len(bars), levels, faces)
+
+    def weigh(self, faces: Array, bar: float = -np.inf) -> Array:
+        """The last network's candidates as (N, 6) faces, with one logit over `bar`, best first."""
+        evidence = self.evidence.float().numpy(force=True)
+        astray = (1 - 1.5 * np.cos(faces[:, ROLL])).clip(0, 1)
+        logits = faces[:, LOGIT:] @ evidence[:-1] + evidence[-1] - ASTRAY * astray
+        return best_of(np.column_stack((faces[:, :LOGIT], logits)), bar, _SAME_FACE, _PART_OF_FACE)
+
+    def find_faces(self, picture: Picture, min_face: float = DEFAULT_MIN_FACE) -> Detections:
+        return Detections(*self.candidates(picture, min_face, None, False)[:2])
 
     def candidates(
         self, picture: Picture, min_face: float, max_faces: int | None, is_judged: bool
-    ) -> Detections:
-        if not is_judged:
-            return super().candidates(picture, min_face, max_faces, is_judged)
-        lowest = (self.threshold.cpu().float().logit() - _DOUBT).sigmoid().item()
-        return self.find_faces(picture, min_face, lowest).at_least(min_face)
+    ) -> Candidates:
+        *_, faces = self.search(picture.rgb(), min_face, self.bars.tolist())
+        faces = self.weigh(faces, self.threshold.logit().item())
+        faces = faces[is_large(faces[:, 2:ROLL].max(1), min_face)][
+            : None if is_judged else max_faces
+        ]
+        return Candidates(*detections(faces), faces[:, ROLL])
 
     def select(self, confidence: Tensor, face_logits: Tensor, scores: Tensor) -> Tensor:
-        # Only good points save a face that the detector would have refused.
-        sway = (_JUDGE_WEIGHT * (face_logits - _EVEN_LOGIT)).minimum(_DOUBT * (scores > 0.5))
-        bar = self.threshold.cpu().float().logit()
-        is_face = (confidence.logit() + sway > bar) & (face_logits > _NO_FACE)
-        order = scores.argsort(descending=True, stable=True)
-        return order[is_face[order]]
+        return scores.argsort(descending=True, stable=True)
 
     def portable(self) -> nn.Module:
-        return PortableDetector(self)
-
-    def _look_again(self, pixels: Array, boxes: Array, scores: Array) -> Array:
-        """Scores that also count each box centred at the network's best size, and mirrored."""
-        close_ups = np.stack([close_up(pixels, box) for box in boxes])
-        maps = self._maps(np.concatenate((close_ups, close_ups[:, :, ::-1])))
-        middle = maps.shape[1] // 2
-        logits = maps[:, middle, middle, 0].view(2, -1).sum(0) + torch.from_numpy(scores).logit()
-        return (logits / 3).sigmoid().numpy()
-
-    def _maps(self, pixels: Array) -> Tensor:
-        """`forward` from (B, H, W, 3) uint8 to (B, H / 8, W / 8, 5) float32 on the CPU."""
-        images = torch.from_numpy(pixels).to(self.threshold).permute(0, 3, 1, 2)
-        with torch.autocast(images.device.type, enabled=False):
-            return self(images.div_(255)).permute(0, 2, 3, 1).float().cpu()
-
-    def _cells(self, sheet: Array, least: float) -> Array:
-        """(N, 5) score, centre and sides of the cells that score over `least`."""
-        halo = STRIDE * (self.depth + 1)
-        rows = max(_BAND_PIXELS // sheet.shape[1] // STRIDE * STRIDE, 4 * halo)
-        bands = []
-        for top in range(0, len(sheet), rows):
-            first = max(top - halo, 0)
-            maps = self._maps(sheet[None, first : top + rows + halo])[0]
-            bands.append(maps[(top - first) // STRIDE :][: rows // STRIDE])
-        grid = torch.cat(bands)
-        scores = grid[..., 0].sigmoid().numpy()
-        row, column = np.nonzero(scores > least)
-        cells = grid.numpy()[row, column]
-        cells[:, 0] = scores[row, column]
-        cells[:, 1:3] = (cells[:, 1:3] + np.stack((column, row), 1)) * STRIDE
-        cells[:, 3:] = np.exp(cells[:, 3:].clip(-1, 1)) * FACE_SIZE
-        return cells
+        return PortableSearch(self.networks, self.bars, self.evidence)
 
 
-class PortableDetector(nn.Module):
-    """(B, 3, H, W) RGB in [0, 1] to every cell's (B, K, 4) box and (B, K) score.
-
-    Overlapping boxes are left for the caller to suppress.
-    """
-
-    def __init__(self, detector: FaceDetector) -> None:
-        super().__init__()
-        self.detector = detector.fused()
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        boxes, scores, level = [], [], images
-        for depth in range(1, _LEVELS + 1):
-            # Padded, so that no level is ever too small for the graph.
-            level = avg_pool2d(pad(level, (0, 2 * STRIDE + 2, 0, 2 * STRIDE + 2), value=0.5), 2)
-            logits, across, down, wide, high = self.detector(level).unbind(1)
-            columns, rows = (torch.arange(logits.shape[axis]).to(logits) for axis in (2, 1))
-            cells = torch.stack((across + columns, down + rows[:, None]), 3).flatten(1, 2)
-            centres = (cells * STRIDE + 0.5) * 2**depth - 0.5
-            half = (
-                torch.stack((wide, high), 3).flatten(1, 2).clamp(-1, 1).exp()
-                * FACE_SIZE
-                * 2**depth
-                / 2
-            )
-            inside = (centres[..., 0] < images.shape[3]) & (centres[..., 1] < images.shape[2])
-            boxes.append(torch.cat((centres - half, centres + half), 2))
-            scores.append(logits.flatten(1).sigmoid() * inside)
-        return torch.cat(boxes, 1), torch.cat(scores, 1)
+def detections(faces: Array) -> Detections:
+    """Candidates as boxes and scores."""
+    scores = 0.5 + 0.5 * np.tanh(faces[:, LOGIT] / 2)
+    return Detections(*(torch.from_numpy(a.astype(np.float32)) for a in (extents(faces), scores)))

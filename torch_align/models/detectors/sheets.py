@@ -1,4 +1,4 @@
-"""The pictures that the detector's network is shown, and the merging of its boxes."""
+"""The pictures that `SingleNetworkDetector` is shown, and the merging of its boxes."""
 
 import math
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ import numpy as np
 
 from torch_align.arrays import Array
 from torch_align.geometry.boxes import box_size
+from torch_align.ops.candidates import halve
 
 STRIDE = 8
 # The box size, in a level's pixels, in the middle of the octave that the network knows.
@@ -18,12 +19,6 @@ _SMALLEST_LEVEL = 16
 # Levels this small share one pass, since a pass's fixed cost is then most of its time.
 _SHARED_PASS_PIXELS = 200 * 200
 _CLOSE_UP = 8 * STRIDE + 1
-
-
-def halve(pixels: Array) -> Array:
-    size = [(length + 1) // 2 for length in pixels.shape[1::-1]]
-    # At a half, bilinear interpolation is the mean of four pixels.
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
 
 
 def passes(pixels: Array, scale: float) -> Iterator[list[Array]]:

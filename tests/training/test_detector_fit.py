@@ -1,0 +1,44 @@
+import cv2
+import lightning
+import numpy as np
+
+from tests.helpers import cartoon, quiet_trainer
+from torch_align import DetectionDataModule, DetectorFit, FaceDetector, Source
+from torch_align.data.gallery import Gallery
+from torch_align.images.picture import Picture
+
+
+def test_a_detector_learns_from_scenes_in_wider_faces_published_layout(tmp_path):
+    random, lines = np.random.default_rng(0), ["0--Parade/empty.jpg", "0", "0 0 0 0 0 0 0 0 0 0 "]
+    (images := tmp_path / "WIDER_train/images/0--Parade").mkdir(parents=True)
+    cv2.imwrite(str(images / "empty.jpg"), np.zeros((50, 50, 3), np.uint8))
+    for index in range(40):
+        pixels, points = cartoon(random)
+        scene = np.pad(pixels, ((40, 40), (40, 40), (0, 0)), constant_values=75)
+        cv2.imwrite(str(images / f"{index}.jpg"), scene[..., ::-1])
+        x, y = points.mean(0) + 40 - (24, 30)
+        lines += [
+            f"0--Parade/{index}.jpg",
+            "2",
+            f"{x} {y} 48 56 0 0 0 0 0 0 ",
+            "9 9 -3 5 0 0 0 0 0 0",
+        ]
+    (tmp_path / "wider_face_split").mkdir()
+    (tmp_path / "wider_face_split/wider_face_train_bbx_gt.txt").write_text("\n".join(lines))
+    lightning.seed_everything(0)
+    verifier = [(8, 4, 4), (16, 3, 2), (32, 3, 3)]
+    detector = FaceDetector([(8, 4, 4), (16, 3, 2), (16, 3, 1)], [verifier, verifier])
+    data = DetectionDataModule([Source(str(tmp_path))], validation=0.3, batches=60, batch_size=3)
+    trainer = quiet_trainer(max_epochs=2)
+    trainer.fit(DetectorFit(detector, learning_rate=0.02), data)
+    assert trainer.callback_metrics["validation/recall"] >= 90
+    assert len(detector.find_faces(Picture(scene)).boxes) == 1
+
+
+def test_a_labeller_gives_the_roll_of_a_face_that_has_only_a_box(tmp_path, photo):
+    (tmp_path / "train/images").mkdir(parents=True)
+    cv2.imwrite(str(tmp_path / "train/images/a.jpg"), np.rot90(photo, -1)[..., ::-1])
+    (tmp_path / "train/label.txt").write_text("# a.jpg\n280 140 170 210\n")
+    plain, labelled = (Gallery([Source(str(tmp_path), labeller=m)], 0) for m in (None, "face68"))
+    assert plain.faces[0, 4] == 0
+    assert abs(np.degrees(labelled.faces[0, 4]) - 90) < 10
