@@ -23,7 +23,7 @@ _GUESSED = 0.3
 # Pictures are shrunk until their median face has this size, but by no more than this.
 _KEPT_SIZE, _LEAST_SCALE = 28.0, 0.45
 # Faces under the first size are not shown, and those under the second are shown less often.
-SMALLEST, _FULL_SIZE = 13.0, 30.0
+_SMALLEST, _FULL_SIZE = 13.0, 30.0
 _CACHE_BYTES = 7 << 30
 _DOODLE_SHARE = 0.04
 
@@ -82,7 +82,7 @@ class Gallery:
             boxes, spare = np.vstack((boxes, scene.others)), (0, len(scene.others))
             rolls, trust = np.pad(rolls, spare), np.pad(trust, spare)
         rolls, size = np.nan_to_num(rolls), box_size(boxes)
-        shown = size[size >= SMALLEST]
+        shown = size[size >= _SMALLEST]
         scale = np.clip(_KEPT_SIZE / np.median(shown), _LEAST_SCALE, 1) if len(shown) else 0.5
         levels = _pyramid(pixels, scale)
         self._bytes += sum(level.nbytes for level in levels)
@@ -94,7 +94,7 @@ class Gallery:
         )
         sides = np.where(abs(np.sin(rolls))[:, None] > 0.7, sides[:, ::-1], sides)
         faces = np.column_stack((centres, sides, rolls, trust))
-        return faces, np.minimum(size / _FULL_SIZE, 1) ** 2 * (sizes(faces) >= SMALLEST) * (
+        return faces, np.minimum(size / _FULL_SIZE, 1) ** 2 * (sizes(faces) >= _SMALLEST) * (
             trust > 0
         )
 

@@ -59,7 +59,7 @@ def mosaics(
     """The proposer's (count, H, W, 3) pixels and (count, H / 8, W / 8, 8) targets."""
     tiles = count * _ACROSS**2
     pictures, places, _ = _places(gallery, pool, tiles, 0.5, random)
-    size = np.exp(random.uniform(*np.log(_SIZES), tiles))
+    size = np.exp(random.uniform(math.log(_SIZES[0]), math.log(_SIZES[1]), tiles))
     scale = np.minimum(size / sizes(places), 1.3)
     turn = np.where(
         random.random(tiles) < 0.35,

@@ -77,7 +77,8 @@ class DetectorFit(LightningModule):
         for group in optimiser.param_groups:
             group["lr"] = self.learning_rate
         steps = self.trainer.estimated_stepping_batches
-        timers = [c for c in self.trainer.callbacks if isinstance(c, Timer)]
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        timers: list[Any] = [c for c in callbacks if isinstance(c, Timer) and c.time_remaining()]
 
         def rate(step: int) -> float:
             spent = [t.time_elapsed() / (t.time_elapsed() + t.time_remaining()) for t in timers]

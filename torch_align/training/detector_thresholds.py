@@ -26,7 +26,8 @@ def set_thresholds(
     false_per_scene: float,
 ) -> DetectionTally:
     """From each scene's `search` with the lowest bars, and its (M, 4) faces. Tallies the result."""
-    labels, bars = [faces for _, faces in searches], []
+    labels = [faces for _, faces in searches]
+    bars: list[float] = []
 
     def surviving(stage: int) -> list[Array]:
         found = (each[stage] for each, _ in searches)

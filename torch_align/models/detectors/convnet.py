@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor, nn
@@ -62,7 +62,7 @@ class ConvNet(nn.Sequential):
 
     def _in_integers(self) -> PixelConvolutions:
         *hidden, head = (copy.deepcopy(layer).eval() for layer in self._convolutions)
-        norms = [copy.deepcopy(norm).eval() for norm in list(self)[1::3]]
+        norms: list[Any] = [copy.deepcopy(norm).eval() for norm in list(self)[1::3]]
         return PixelConvolutions([*map(fuse_conv_bn_eval, hidden, norms), head])
 
     @torch.no_grad()

@@ -140,7 +140,7 @@ def convolve_pixels(
                             x, y = 0, y + 1
                             if y == rows:
                                 y, image = 0, image + 1
-                _block(source, reads, filters, affine, target, writes, sizes)
+                _block(source, reads, filters, affine, target, writes, sizes)  # type: ignore[call-arg]
             taps, blocks = taps + 2 * CHANNELS * sizes[0] * sizes[1], blocks + 1
         source = target
     _, rows, columns, channels = source.shape
