@@ -9,13 +9,12 @@ from lightning.pytorch.callbacks import Timer
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
-from torch_align.arrays import Array
 from torch_align.data.scenes import Scene
 from torch_align.data.tiles import FACE, IGNORED
 from torch_align.evaluation.detection import DetectionTally
 from torch_align.images.picture import Picture
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE
-from torch_align.models.detectors.face_detector import LOWEST_BAR, FaceDetector
+from torch_align.models.detectors.face_detector import FaceDetector
 from torch_align.models.part import channels_last, check_range
 from torch_align.solvers.muon import MuonAdamW
 from torch_align.training.detector_thresholds import set_thresholds
@@ -59,7 +58,8 @@ class DetectorFit(LightningModule):
             network.requires_grad_(index in self.networks)
         self.passed_on = passed_on
         self._tally = DetectionTally()
-        self._searches: list[tuple[list[Array], Tensor]] = []
+        self._scenes: list[Scene] = []
+        self._thresholds_step = -1
 
     def parts(self) -> dict[str, Any]:
         """The modules that go into the model's file."""
@@ -123,28 +123,23 @@ class DetectorFit(LightningModule):
         if self.trainer.state.fn != "fit":
             self.test_step(scene, batch_idx)
         elif not self.trainer.sanity_checking:
-            self._searches.append(self._search(scene))
-
-    def _search(self, scene: Scene) -> tuple[list[Array], Tensor]:
-        bars = [LOWEST_BAR] * len(self.detector.bars)
-        found = self.detector.search(Picture(scene.path).rgb(), DEFAULT_MIN_FACE, bars)
-        return list(found), torch.from_numpy(scene.boxes)
+            self._scenes.append(scene)
 
     def on_train_end(self) -> None:
-        """The last validation may have been some steps ago."""
         data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if searches := [*map(self._search, data.val_dataloader())]:
-            set_thresholds(self.detector, searches, self.passed_on, self.false_per_scene)
+        if self._thresholds_step != self.global_step and (scenes := list(data.val_dataloader())):
+            set_thresholds(self.detector, scenes, self.passed_on, self.false_per_scene)
 
     def test_step(self, scene: Scene, batch_idx: int) -> None:
         found = self.detector.find_faces(Picture(scene.path)).at_least(DEFAULT_MIN_FACE)
         self._tally.add(*found, torch.from_numpy(scene.boxes))
 
     def on_validation_epoch_end(self) -> None:
-        searches, self._searches = self._searches, []
-        if searches:
+        scenes, self._scenes = self._scenes, []
+        if scenes:
+            self._thresholds_step = self.global_step
             self._tally = set_thresholds(
-                self.detector, searches, self.passed_on, self.false_per_scene
+                self.detector, scenes, self.passed_on, self.false_per_scene
             )
         self._log_tally("validation")
 

@@ -1,6 +1,7 @@
 """Setting a detector's thresholds, and the weights of its logits, on validation scenes."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from torchvision.ops import box_iou
 
 from torch_align.arrays import Array
 from torch_align.data.boxes import MATCHING_IOU
+from torch_align.data.scenes import Scene
 from torch_align.evaluation.detection import FALSE_IOU, DetectionTally
+from torch_align.images.picture import Picture
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE
 from torch_align.models.detectors.face_detector import LOWEST_BAR, FaceDetector, detections
 from torch_align.ops.candidates import LOGIT
@@ -21,30 +24,29 @@ _RIDGE, _NEWTON_STEPS = 10.0, 20
 
 def set_thresholds(
     detector: FaceDetector,
-    searches: Sequence[tuple[list[Array], Tensor]],
+    scenes: Sequence[Scene],
     passed_on: Sequence[float],
     false_per_scene: float,
 ) -> DetectionTally:
-    """From each scene's `search` with the lowest bars, and its (M, 4) faces. Tallies the result."""
-    labels = [faces for _, faces in searches]
-    bars: list[float] = []
+    """Set them network by network, as `DetectorFit` describes, and tally the result."""
+    labels = [torch.from_numpy(scene.boxes) for scene in scenes]
+    bars = [LOWEST_BAR] * len(detector.bars)
 
-    def surviving(stage: int) -> list[Array]:
-        found = (each[stage] for each, _ in searches)
-        return [faces[(faces[:, :LOGIT:-1] > bars).all(1)] for faces in found]
+    def candidates(stage: int) -> list[Array]:
+        searches = (detector.search(Picture(s.path).rgb(), DEFAULT_MIN_FACE, bars) for s in scenes)
+        return [next(islice(search, stage, None)) for search in searches]
 
-    def tally(scenes: Iterable[Array], min_face: float) -> DetectionTally:
+    def tally(found: Iterable[Array], min_face: float) -> DetectionTally:
         result = DetectionTally()
-        for found, faces in zip(scenes, labels, strict=True):
-            result.add(*detections(found).at_least(min_face), faces)
+        for each, faces in zip(found, labels, strict=True):
+            result.add(*detections(each).at_least(min_face), faces)
         return result
 
-    for stage in range(len(detector.bars)):
-        allowed = passed_on[min(stage, len(passed_on) - 1)]
-        least = torch.tensor(tally(surviving(stage), 0).threshold_for(allowed))
-        bars.append(max(least.logit().item(), LOWEST_BAR))
+    for stage in range(len(bars)):
+        least = tally(candidates(stage), 0).threshold_for(passed_on[min(stage, len(passed_on) - 1)])
+        bars[stage] = max(torch.tensor(least).logit().item(), LOWEST_BAR)
     detector.bars.copy_(torch.tensor(bars))
-    last = surviving(len(bars))
+    last = candidates(len(bars))
     detector.evidence.copy_(torch.from_numpy(_calibration(last, labels)))
     result = tally(map(detector.weigh, last), DEFAULT_MIN_FACE)
     detector.threshold.fill_(max(result.threshold_for(false_per_scene), _LOWEST_THRESHOLD))
