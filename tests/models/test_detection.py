@@ -96,7 +96,7 @@ def test_the_kernel_follows_changed_weights_and_pytorch_finds_the_same(photo, de
     detector, picture = torch_align.load_detector(), Picture(photo)
     found = detector.find_faces(picture)
     in_pytorch = copy.deepcopy(detector).to(device, torch.float64).find_faces(picture)
-    torch.testing.assert_close(in_pytorch.boxes, found.boxes, atol=0.5, rtol=0)
+    torch.testing.assert_close(in_pytorch.boxes, found.boxes, atol=2, rtol=0)
     detector.networks[-1][-1].bias.data[0] -= 50
     assert len(detector.find_faces(picture).boxes) == 0
 

@@ -24,6 +24,7 @@ from torch_align.ops.candidates import (
 _KEPT = (40, 40, 12)
 _CLOSE_UPS = 10
 _SHARP_SIZE = 24
+_ENLARGED = 0.3
 
 
 class Batches(RandomDataset[dict[int, tuple[Array, Array]]]):
@@ -69,10 +70,16 @@ class Batches(RandomDataset[dict[int, tuple[Array, Array]]]):
         found: dict[int, list[Array]] = {index: [] for index in self.pools}
         for picture in draw(self.gallery.picture_odds, self.length // 2 + 10, random).tolist():
             pixels, turns = self.gallery.levels(picture)[0], max(int(random.integers(-2, 4)), 0)
-            levels = self.detector.pyramid(_turned(pixels, turns), random.uniform(26, 52))
+            # Many faces are blurred, so some decoys must be too: a part of the picture is enlarged.
+            zoom = math.exp(random.uniform(0.3, 1.7)) if random.random() < _ENLARGED else 1.0
+            size = np.ceil(np.divide(pixels.shape[1::-1], zoom)).astype(int)
+            corner = random.integers(pixels.shape[1::-1] - size + 1)
+            pixels = pixels[corner[1] : corner[1] + size[1], corner[0] : corner[0] + size[0]]
+            levels = self.detector.pyramid(_turned(pixels, turns), random.uniform(26, 52) / zoom)
             faces = self.detector.propose(levels, LOWEST_BAR)[:200]
             for index in range(max(found) + 1):
                 shown = _turned_back(faces[:, : LOGIT + 1], turns, pixels.shape)
+                shown[:, :2] += corner
                 kept = np.flatnonzero(self._is_false(picture, shown))[: _KEPT[min(index, 2)]]
                 faces, shown = faces[kept], shown[kept]
                 if index:
@@ -83,7 +90,7 @@ class Batches(RandomDataset[dict[int, tuple[Array, Array]]]):
                     found[index].append(np.column_stack((shown, np.full(len(shown), picture))))
             # Any place at all, so that there are decoys from the start.
             anywhere = np.array(
-                [[*random.random(2) * pixels.shape[1::-1], *[random.uniform(20, 80)] * 2, 0, -2]]
+                [[*random.random(2) * size + corner, *[random.uniform(20, 80)] * 2, 0, -2]]
             )
             if self._is_false(picture, anywhere)[0]:
                 for places in found.values():

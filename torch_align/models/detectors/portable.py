@@ -39,9 +39,9 @@ class PortableSearch(nn.Module):
         whole = pad(images * gain - GREY, (0, 45, 0, 45))
         level = interpolate(whole, scale_factor=_FINEST, mode="bilinear")
         levels = [(whole, 1.0), (level, _FINEST)]
-        for depth in range(1, _LEVELS):
-            level = avg_pool2d(pad(level, (0, 18, 0, 18)), 2)
-            levels.append((level, _FINEST / 2**depth))
+        for step in (2**depth for depth in range(1, _LEVELS)):
+            coarse = avg_pool2d(pad(level, (0, 17 * step, 0, 17 * step)), step)
+            levels.append((coarse, _FINEST / step))
         faces = torch.cat([self._propose(*level) for level in levels[1:]], 1)
         faces = _best(pad(faces, (0, 0, 0, _CELLS), value=_DROPPED), _CELLS)
         for index, bar in enumerate(self.bars, 1):
