@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad
@@ -76,8 +77,9 @@ class PortableSearch(nn.Module):
         def placed(x: Tensor, y: Tensor) -> Tensor:
             return faces[:, :, None, :2] + torch.stack((cos * x - sin * y, sin * x + cos * y), 3)
 
-        ticks = (torch.arange(side).to(faces) - (side - 1) / 2) * CONTEXT / side
-        grid, crops = placed(ticks.repeat(side), ticks.repeat_interleave(side)) + 0.5, None
+        ticks = (np.arange(side) - (side - 1) / 2) * CONTEXT / side
+        offsets = (faces.new_tensor(each.ravel().tolist()) for each in np.meshgrid(ticks, ticks))
+        grid, crops = placed(*offsets) + 0.5, None
         for level, zoom in levels:
             x, y = (grid[..., axis] * 2 * zoom / level.shape[3 - axis] - 1 for axis in (0, 1))
             read = grid_sample(level, torch.stack((x, y), 3), align_corners=False)
