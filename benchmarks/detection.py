@@ -39,12 +39,15 @@ def recall(data: Path, aligner: torch_align.Aligner, yunet: YuNet) -> None:
     print_header("recall, false a scene", *SETS.values())
     rows: dict[str, list[str]] = {}
     for folder in SETS:
-        ours, theirs = DetectionTally(), DetectionTally()
+        ours, fitted, theirs = DetectionTally(), DetectionTally(), DetectionTally()
         for scene in Source(str(data / folder)).scenes("test"):
             rgb, faces = Picture(scene.path).rgb(), torch.tensor(scene.boxes)
             ours.add(*aligner.detect(rgb), faces)
+            result = aligner.predict(rgb)
+            fitted.add(result.boxes, result.confidence, faces)
             theirs.add(*yunet(rgb, 0.6), faces)
-        summaries = {"ours": ours.at(), "YuNet at 0.7": theirs.at(0.7), "YuNet at 0.6": theirs.at()}
+        summaries = {"`detect`": ours.at(), "`predict`": fitted.at()}
+        summaries |= {"YuNet at 0.7": theirs.at(0.7), "YuNet at 0.6": theirs.at()}
         for name, (found, false) in summaries.items():
             cell = f"{found:.1f}%" + f", {false:.3f}" * (folder in WITH_FALSE)
             rows.setdefault(name, []).append(cell)

@@ -64,13 +64,13 @@ runs/teacher_second_round.safetensors: configs/second_round/face68_teacher.yaml 
 DETECTOR = $(FIT) --config configs/detector.yaml --output $@
 
 runs/detector_0.safetensors: configs/detector.yaml | $(VENV)/.installed
-	$(DETECTOR) --model.networks [0] --trainer.max_epochs 7
+	$(DETECTOR) --model.networks [0] --trainer.max_epochs 6
 
 runs/detector_1.safetensors: runs/detector_0.safetensors
-	$(DETECTOR) --start $< --model.networks [1] --trainer.max_epochs 7
+	$(DETECTOR) --start $< --model.networks [1] --trainer.max_epochs 5
 
 runs/detector.safetensors: runs/detector_1.safetensors
-	$(DETECTOR) --start $< --model.networks [2] --trainer.max_epochs 10 --test true
+	$(DETECTOR) --start $< --model.networks [2] --trainer.max_epochs 9 --test true
 
 $(VENV)/.installed-training: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet huggingface_hub

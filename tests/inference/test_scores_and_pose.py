@@ -9,6 +9,7 @@ from torch_align import FIVE, IBUG68, Aligner, Faces, Judge, JudgeFit, LandmarkD
 from torch_align.geometry.head import HEAD68, Camera
 from torch_align.images.augmentation import Example, resize_and_roll
 from torch_align.images.picture import Picture
+from torch_align.models.detectors.base import Candidates
 
 JUDGED = [name for name in torch_align.MODEL_NAMES if name.startswith("face68")]
 BACKGROUNDS = [[400, 20, 500, 130], [200, 450, 330, 590], [10, 10, 120, 130]]
@@ -79,6 +80,15 @@ def test_the_judges_kernel_equals_its_definition(aligner, photo, photo_face):
     pyramid = aligner.landmarker.pyramid([Picture(photo)] * len(boxes), boxes)
     defined = aligner.judge(pyramid, fits.points.clone().requires_grad_())
     torch.testing.assert_close(fits.logits, defined, atol=1e-2, rtol=1e-3)
+
+
+def test_the_judge_drops_only_the_doubtful_of_our_detectors_false_faces(photo, photo_face):
+    boxes, ours = torch.tensor([*BACKGROUNDS[:2], photo_face.boxes[0].tolist()]), torch_align.load()
+    doubtful = ours.detector.threshold.item() + 0.01
+    ours.detector.candidates = lambda *_: Candidates(
+        boxes, torch.tensor([0.99, doubtful, doubtful])
+    )
+    assert ours.predict(photo).boxes.equal(boxes[[2, 0]])
 
 
 def test_confidence_is_the_detectors_or_else_the_judges(aligner, photo, photo_face):

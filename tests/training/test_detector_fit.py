@@ -32,7 +32,8 @@ def test_a_detector_learns_from_scenes_in_wider_faces_published_layout(tmp_path)
     trainer = quiet_trainer(max_epochs=2)
     trainer.fit(DetectorFit(detector, learning_rate=0.02), data)
     assert trainer.callback_metrics["validation/recall"] >= 90
-    assert len(detector.find_faces(Picture(scene)).boxes) == 1
+    best = detector.find_faces(Picture(scene)).boxes[0].numpy()
+    np.testing.assert_allclose(best, [x, y + 11, x + 48, y + 56], atol=8)
 
 
 def test_a_labeller_gives_the_roll_of_a_face_that_has_only_a_box(tmp_path, photo):

@@ -45,7 +45,7 @@ class DetectorFit(LightningModule):
         weight_decay: float = 0.05,
         false_per_scene: float = 0.05,
         networks: list[int] | None = None,
-        passed_on: Sequence[float] = (35, 4),
+        passed_on: Sequence[float] = (8, 1.5),
     ) -> None:
         super().__init__()
         self.detector = channels_last(detector)

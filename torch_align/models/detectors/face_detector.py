@@ -48,6 +48,15 @@ _SMALLEST_LEVEL = 10
 LOWEST_BAR = -3.5
 # Boxes are of one face with this IoU; and in the end, also with this much of one inside the other.
 _SAME_FACE, _PART_OF_FACE = 0.4, 0.6
+# A face that would fit into the picture more often than this has as many more chances to be false.
+_MANY_PLACES = 1500
+# A judge's logit of a face counts against it from here down, by so much, and so far.
+_JUDGE_DOUBTS, _JUDGE_WEIGHT, _MAX_DOUBT = -2.0, 0.25, 9.0
+# A coarser level has fewer cells to be wrong in, so its bar is lower by this for each octave.
+_EASING = 0.7
+# So many faces get a second look from each verifier. They fit into the picture at most this often,
+# its logit is under this, and their logits add up to more than this.
+_RETRIED, _FEW_PLACES, _SURE, _HOPELESS = 3, 20, 6.0, -4.0
 _BATCH = 32
 
 
@@ -107,9 +116,12 @@ class FaceDetector(Detector):
         """The (N, 6) candidates whose logits are over `bar`, best first."""
         network = self.networks[0].on_arrays()
         found = [
-            proposed(network(each[None], _MARGIN)[0], bar, each, levels[0]) for each in levels[1:]
+            proposed(
+                network(level[None], _MARGIN)[0], bar - _EASING * min(depth, 3), level, levels[0]
+            )
+            for depth, level in enumerate(levels[1:])
         ]
-        return best_of(np.concatenate(found), bar, _SAME_FACE)
+        return best_of(np.concatenate(found), -np.inf, _SAME_FACE)
 
     def verify(self, index: int, levels: Sequence[Array], faces: Array) -> Array:
         """The candidates as network `index` corrects them, in order, with its logits put first."""
@@ -125,8 +137,20 @@ class FaceDetector(Detector):
         levels = self.pyramid(pixels, min_face)
         yield (faces := self.propose(levels, bars[0]))
         for index, bar in enumerate(bars[1:], 1):
-            yield (faces := best_of(self.verify(index, levels, faces), bar, _SAME_FACE))
-        yield self.verify(len(bars), levels, faces)
+            yield (faces := best_of(self._verify_twice(index, levels, faces, 4), bar, _SAME_FACE))
+        yield self._verify_twice(len(bars), levels, faces, 1)
+
+    def _verify_twice(self, index: int, levels: Sequence[Array], faces: Array, turns: int) -> Array:
+        """`verify`, and again at so many rolls for the likeliest large faces still in doubt."""
+        faces = self.verify(index, levels, faces)
+        large = faces[faces[:, 2] * faces[:, 3] * _FEW_PLACES > levels[0].size / 3]
+        large = best_of(large, -np.inf, _SAME_FACE, _PART_OF_FACE)
+        large = large[(large[:, LOGIT] < _SURE) & (large[:, LOGIT:].sum(1) > _HOPELESS)][:_RETRIED]
+        if not len(large):
+            return faces
+        turned = np.delete(large, LOGIT, 1).repeat(turns, 0)
+        turned[:, ROLL] += np.arange(len(turned)) * 2 * np.pi / turns
+        return np.concatenate((faces, self.verify(index, levels, turned)))
 
     def weigh(self, faces: Array, bar: float = -np.inf) -> Array:
         """The last network's candidates as (N, 6) faces, with one logit over `bar`, best first."""
@@ -142,14 +166,19 @@ class FaceDetector(Detector):
         self, picture: Picture, min_face: float, max_faces: int | None, is_judged: bool
     ) -> Candidates:
         *_, faces = self.search(picture.rgb(), min_face, self.bars.tolist())
-        faces = self.weigh(faces, self.threshold.logit().item())
-        faces = faces[is_large(faces[:, 2:ROLL].max(1), min_face)][
-            : None if is_judged else max_faces
-        ]
+        bar = self.threshold.logit().item()
+        faces = self.weigh(faces, bar)
+        places = picture.width * picture.height / (faces[:, 2] * faces[:, 3])
+        is_sure = faces[:, LOGIT] > bar + np.log(np.maximum(places / _MANY_PLACES, 1)) / 2
+        faces = faces[is_sure & is_large(faces[:, 2:ROLL].max(1), min_face)]
+        faces = faces[: None if is_judged else max_faces]
         return Candidates(*detections(faces), faces[:, ROLL])
 
     def select(self, confidence: Tensor, face_logits: Tensor, scores: Tensor) -> Tensor:
-        return scores.argsort(descending=True, stable=True)
+        doubt = _JUDGE_WEIGHT * (_JUDGE_DOUBTS - face_logits).clamp(0, _MAX_DOUBT)
+        is_face = confidence.logit() - doubt >= self.threshold.cpu().float().logit()
+        order = scores.argsort(descending=True, stable=True)
+        return order[is_face[order]]
 
     def portable(self) -> nn.Module:
         return PortableSearch(self.networks, self.bars, self.evidence)
