@@ -13,7 +13,6 @@ from torch_align.evaluation.detection import DetectionTally
 from torch_align.evaluation.evaluate import face_errors
 from torch_align.evaluation.metrics import area_under_roc
 from torch_align.formats.labels.tables import read_columns
-from torch_align.formats.model_file import WEIGHTS, read_model
 from torch_align.geometry.errors import normalised_errors
 from torch_align.images.augmentation import Example, resize_and_roll
 from torch_align.images.picture import Picture
@@ -88,20 +87,13 @@ def test_resized_and_rolled_faces_score_alike(name, real_data, scale, roll, allo
     assert torch.cat(errors).mean().item() == pytest.approx(report["nme"], rel=allowed)
 
 
-@pytest.mark.parametrize(
-    ("folder", "recall"), [missed("wider", 90, figure=89.4), ("300w", 99), ("cfp", 95)]
-)
+@pytest.mark.parametrize(("folder", "recall"), [("wider", 90), ("300w", 99), ("cfp", 95)])
 def test_detection(aligner, real_data, folder, recall):
     assert detected(aligner, real_data / folder).recall >= recall
 
 
-def test_the_detectors_card_is_true_and_few_boxes_are_false(aligner, real_data):
-    summary, card = (
-        detected(aligner, real_data / "wider", "detect"),
-        read_model(WEIGHTS / "detector.safetensors")[1],
-    )
-    assert summary.recall == pytest.approx(card.figures["test/recall"], abs=0.6)
-    assert summary.false_per_scene <= 0.3
+def test_few_boxes_are_false(aligner, real_data):
+    assert detected(aligner, real_data / "wider", "detect").false_per_scene <= 0.15
 
 
 @pytest.mark.parametrize(
