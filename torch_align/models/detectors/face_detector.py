@@ -50,6 +50,8 @@ LOWEST_BAR = -3.5
 _SAME_FACE, _PART_OF_FACE = 0.4, 0.6
 # A face that would fit into the picture more often than this has as many more chances to be false.
 _MANY_PLACES = 1500
+# Past this many pixels, such a face is also likelier to be a blur in something larger.
+_HUGE_PICTURE = 8e6
 # A judge's logit of a face counts against it from here down, by so much, and so far.
 _JUDGE_DOUBTS, _JUDGE_WEIGHT, _MAX_DOUBT = -2.0, 0.25, 9.0
 # A coarser level has fewer cells to be wrong in, so its bar is lower by this for each octave.
@@ -168,8 +170,10 @@ class FaceDetector(Detector):
         *_, faces = self.search(picture.rgb(), min_face, self.bars.tolist())
         bar = self.threshold.logit().item()
         faces = self.weigh(faces, bar)
-        places = picture.width * picture.height / (faces[:, 2] * faces[:, 3])
-        is_sure = faces[:, LOGIT] > bar + np.log(np.maximum(places / _MANY_PLACES, 1)) / 2
+        area = picture.width * picture.height
+        chances = np.maximum(area / (faces[:, 2] * faces[:, 3]) / _MANY_PLACES, 1)
+        huge = (chances > 1) * np.log(max(area / _HUGE_PICTURE, 1))
+        is_sure = faces[:, LOGIT] > bar + np.log(chances) / 2 + huge
         faces = faces[is_sure & is_large(faces[:, 2:ROLL].max(1), min_face)]
         faces = faces[: None if is_judged else max_faces]
         return Candidates(*detections(faces), faces[:, ROLL])
