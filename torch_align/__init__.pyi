@@ -53,6 +53,7 @@ from .models import Stage as Stage
 from .models import TreeCascade as TreeCascade
 from .models import ViewModel as ViewModel
 from .models import VotingResNet as VotingResNet
+from .models import VotingViT as VotingViT
 from .models import YuNet as YuNet
 from .models import register as register
 from .models.detectors.base import Detections as Detections

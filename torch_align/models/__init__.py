@@ -28,6 +28,7 @@ from torch_align.models.regressors.forest import Forest as Forest
 from torch_align.models.regressors.linear import Linear as Linear
 from torch_align.models.regressors.network import CellConvolution as CellConvolution
 from torch_align.models.regressors.network import Network as Network
+from torch_align.models.regressors.transformer import VotingViT as VotingViT
 from torch_align.models.regressors.voting import VotingResNet as VotingResNet
 from torch_align.models.stage import Stage as Stage
 from torch_align.models.tree_cascade import TreeCascade as TreeCascade

@@ -124,6 +124,15 @@ class Cascade(Landmarker):
             self.reference * placed.axis.norm(dim=1).mean() + placed.shift.mean(0)
         )
 
+    def follow(self, first: "Cascade") -> None:
+        """Put a trained cascade's stages before these, and take its reference face and boxes."""
+        if (first.scheme, first.reference_size) != (self.scheme, self.reference_size):
+            raise ValueError("a cascade can only follow one of the same scheme and reference_size")
+        self.stages = module_list([*first.stages, *self.stages])
+        self.margin = max(self.margin, first.margin)
+        for name, buffer in first.named_buffers(recurse=False):
+            self.get_buffer(name).copy_(buffer)
+
     def _check_all_labelled(self, points: Tensor) -> None:
         if unseen := points.isnan().any(-1).all(0).nonzero().flatten().tolist():
             raise ValueError(f"point {self.scheme.names[unseen[0]]!r} is labelled on no face")

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from torch_align.geometry.jitter import Jitter
 from torch_align.geometry.similarity import fit_similarity
+from torch_align.inference.loader import load
 from torch_align.models import AutoEncoder, Cascade
 from torch_align.solvers import MuonAdamW
 from torch_align.solvers.batch import Batch
@@ -60,9 +61,10 @@ class GradientFit(CascadeFit):
         loss: The mean "distance" of the labelled points, or its "squared" form.
         weight_decay: Decoupled, on all but biases.
         jitter: How the starting shapes are moved.
-        pretrained: A file for the parts' `load_pretrained`, such as a ResNet-18's safetensors
-            file for `VotingResNet`.
+        pretrained: A file for the parts' `load_pretrained`, such as the safetensors file of
+            a voting stage's backbone.
         normaliser: For the validation error; by default the scheme's first.
+        after: A model's name or file. Its stages go before the cascade's, and count in `phases`.
 
     Examples:
         >>> from torch_align import HOG, Network, Stage
@@ -80,8 +82,13 @@ class GradientFit(CascadeFit):
         jitter: Jitter = Jitter(),  # noqa: B008 (it is frozen)
         pretrained: str | None = None,
         normaliser: str | None = None,
+        after: str | None = None,
     ) -> None:
         super().__init__(cascade, jitter, normaliser)
+        if after:
+            if type(first := load(after).landmarker) is not Cascade:
+                raise TypeError(f"after must be a Cascade, but {after} is a {type(first).__name__}")
+            cascade.follow(first)
         if isinstance(phases, int):
             phases = [Phase(phases, [index]) for index in range(len(cascade.stages))]
         if not phases:
@@ -100,12 +107,9 @@ class GradientFit(CascadeFit):
 
     def _check(self, phase: Phase) -> None:
         stages, learning = self.cascade.stages, self._learning(phase)
-        if min(phase.epochs, phase.starts) < 1 or not 0 <= learning[0] <= learning[-1] < len(
-            stages
-        ):
-            raise ValueError(
-                f"{phase} needs epochs, starts, and stages from 0 to {len(stages) - 1}"
-            )
+        last = len(stages) - 1
+        if min(phase.epochs, phase.starts) < 1 or not 0 <= learning[0] <= learning[-1] <= last:
+            raise ValueError(f"{phase} needs epochs, starts, and stages from 0 to {last}")
         for index in learning:
             features, regressor = stages[index].features, stages[index].regressor
             # Such features are grown by another trainer, and R may then be tuned over them.
@@ -160,7 +164,10 @@ class GradientFit(CascadeFit):
         return total
 
     def finalise(self) -> None:
-        remember(self.cascade.eval(), self.training_batches(), self.jitter)
+        learned = {index for phase in self.phases for index in self._learning(phase)}
+        # Otherwise every stage with a memory keeps that of its own training.
+        if any(self.cascade.stages[index].regressor.memory is not None for index in learned):
+            remember(self.cascade.eval(), self.training_batches(), self.jitter)
 
     def rate(self, epochs: float, group: dict[str, Any]) -> float:
         phase, share = self._phase_at(epochs)

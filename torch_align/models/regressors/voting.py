@@ -19,6 +19,24 @@ _STRIDE = 8
 _REACH = 1.5
 
 
+def count_votes(maps: Tensor, places: Tensor, reach: float, training: bool) -> Tensor:
+    """The (B, L, 2) moves that the cells within about `reach` of (B, L, 2) places vote for.
+
+    (B, 3 L, S, S) maps hold each cell's say, and its way across and down to each point. All
+    lengths are in cells.
+    """
+    logits, across, down = maps.contiguous().chunk(3, 1)
+    x, y = places[..., None, None].unbind(2)
+    ticks = torch.arange(maps.shape[2], device=maps.device, dtype=maps.dtype)
+    to_x, to_y = ticks - x, ticks.unsqueeze(1) - y
+    logits = logits - to_x.square() / (2 * reach**2) - to_y.square() / (2 * reach**2)
+    if training:  # Gumbel noise picks voters at random, so that each must be right.
+        logits = logits - (-torch.rand_like(logits).clamp_min(1e-9).log() + 1e-9).log()
+    shares = logits.flatten(2).softmax(2).view_as(logits)
+    votes = [(shares * (to + vote)).sum((2, 3)) for to, vote in ((to_x, across), (to_y, down))]
+    return torch.stack(votes, 2)
+
+
 class _Convolution(nn.Conv2d):
     """For one small picture, PyTorch would pick its own convolution, at half of oneDNN's speed."""
 
@@ -93,15 +111,6 @@ class VotingResNet(Regressor):
         fine = trunk.layer2(trunk.layer1(trunk.maxpool(trunk.bn1(trunk.conv1(pixels))).relu()))
         coarse = interpolate(self.coarse(trunk.layer3(fine)), scale_factor=2, mode="bilinear")
         maps = self.votes(self.mix(coarse + self.fine(fine))).to(features.dtype)
-        logits, across, down = maps.contiguous().chunk(3, 1)
-
-        x, y = (features[:, area:] / _STRIDE).unflatten(1, (-1, 2, 1, 1)).unbind(2)
-        ticks = torch.arange(maps.shape[2], device=maps.device, dtype=maps.dtype)
-        to_x, to_y = ticks - x, ticks.unsqueeze(1) - y
-        logits = logits - to_x.square() / (2 * _REACH**2) - to_y.square() / (2 * _REACH**2)
-        if self.training:  # Gumbel noise picks voters at random, so that each must be right.
-            logits = logits - (-torch.rand_like(logits).clamp_min(1e-9).log() + 1e-9).log()
-        shares = logits.flatten(2).softmax(2).view_as(logits)
-        votes = [(shares * (to + vote)).sum((2, 3)) for to, vote in ((to_x, across), (to_y, down))]
+        places = features[:, area:].unflatten(1, (-1, 2)) / _STRIDE
         gain = _STRIDE * self.step * (1 if self.training else self.trust)
-        return gain * torch.stack(votes, 2).flatten(1)
+        return gain * count_votes(maps, places, _REACH, self.training).flatten(1)
