@@ -31,6 +31,8 @@ WEIGHTS = Path(__file__).parent.parent / "weights"
 _KEY = "torch_align"
 # Starts the name of a tensor that is a plain attribute.
 _PLAIN = "attributes."
+# Older safetensors cannot read a file without a tensor.
+_NO_WEIGHTS = "no weights"
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.randn, torch.eye, torch.tensor)
 # For a ResNet's layers that are built and then dropped; and what any tensor counts as besides.
 _SPARE_ELEMENTS, _TENSOR_COST = 64_000_000, 1000
@@ -71,6 +73,7 @@ def write_model(
             raise ValueError(f"{path}: not saved, because {name} has NaN or infinite values")
     state |= {_PLAIN + key: each for key, each in attributes.items() if isinstance(each, Tensor)}
     tensors = {name: _shortened(each.cpu()).contiguous().clone() for name, each in state.items()}
+    tensors = tensors or {_NO_WEIGHTS: torch.zeros(1)}
     header = {
         "format": FORMAT_VERSION,
         "parts": {name: describe(part) for name, part in parts.items()},
@@ -99,6 +102,7 @@ def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]
         if header["format"] == 1:
             header["parts"] = _from_format_1(header["parts"])
         with own_threads():
+            tensors.pop(_NO_WEIGHTS, None)
             plain = [name for name in tensors if name.startswith(_PLAIN)]
             attributes = {name.removeprefix(_PLAIN): tensors.pop(name) for name in plain}
             model = _assemble(header["parts"], tensors)

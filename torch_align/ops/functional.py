@@ -64,7 +64,7 @@ def extract_patches(
     if not images.is_floating_point() or images.shape[1] not in (1, 3):
         kind = f"{images.dtype} with {images.shape[1]}"
         raise TypeError(f"images must be a float tensor with 1 or 3 channels, not {kind}")
-    points = points.to(images.device, torch.promote_types(images.dtype, torch.float32))
+    points = points.to(images.device, images.dtype if images.element_size() > 2 else torch.float32)
     if not points.numel():
         return points.new_zeros(*points.shape[:2], samples, samples)
     extremes = window.detach().aminmax() if isinstance(window, Tensor) else (window, window)

@@ -48,7 +48,7 @@ def ideal_logits(errors: Tensor) -> Tensor:
 
 
 def judge_samples(cascade: Cascade, judge: Judge, batch: Batch, seed: int) -> Samples:
-    """The judge's features of a cascade's results, good and bad, and their ideal logits."""
+    """Face by face, the judge's features of good and bad results, and their ideal logits."""
     seeds = torch.arange(len(batch.images)) if batch.seeds is None else batch.seeds
     noise = seeded_noise(seeds, seed, _STARTS, WAVE_NOISE)
     pyramid, start, batch = starting_shapes(cascade, batch, _STARTS, _JITTER, seed)
@@ -62,4 +62,4 @@ def judge_samples(cascade: Cascade, judge: Judge, batch: Batch, seed: int) -> Sa
         parts.append(
             Samples(judge.features(pyramid, shapes), ideal_logits(errors), weights / 2 / _STARTS)
         )
-    return Samples.join(parts)
+    return Samples(*(torch.stack(pair, 1).flatten(0, 1) for pair in zip(*parts, strict=True)))

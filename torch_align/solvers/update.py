@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torch_align.geometry.jitter import Jitter
 from torch_align.models import Cascade, Judge, Landmarker, Regressor
@@ -111,6 +112,7 @@ class Updater:
         if judge is not None and _remembers_training(judge.network):
             self.stages.append(JUDGE)
         self._waiting: list[Samples] = []
+        self._keys: list[Tensor] = []
 
     @torch.no_grad()
     def add(self, index: int, batch: Batch, optimiser: DeltaR, seed: int) -> Samples:
@@ -118,7 +120,7 @@ class Updater:
         cascade, rule = self.cascade, self.rule
         if index == JUDGE and self.judge is not None:
             samples = judge_samples(cascade, self.judge, batch, seed)
-            self._keep(index, samples, optimiser)
+            self._keep(index, samples, batch, optimiser)
             return samples
         regressor = cascade.stages[index].regressor
         bend = _LINEAR_BEND if regressor.is_linear else _NETWORK_BEND
@@ -131,14 +133,20 @@ class Updater:
                 optimiser, regressor, samples.weighted_down(robustness, cascade.reference_size)
             )
         elif rule.remember:
-            self._keep(index, samples, optimiser)
+            self._keep(index, samples, batch, optimiser)
         else:
             _add_to_r(optimiser, regressor, samples)
         return samples
 
-    def _keep(self, index: int, samples: Samples, optimiser: DeltaR) -> None:
-        shares, device = gather([column.cpu() for column in samples]), self.cascade.reference.device
-        self._waiting += [Samples(*(c.to(device) for c in share)) for share in shares]
+    def _keep(self, index: int, samples: Samples, batch: Batch, optimiser: DeltaR) -> None:
+        # The faces' seeds order them alike, however the processes shared them and rounded.
+        each = len(samples.weights) // max(len(batch.images), 1)
+        keys = (
+            samples.features[:, -1] if batch.seeds is None else batch.seeds.repeat_interleave(each)
+        )
+        for own_keys, *share in gather([column.cpu() for column in (keys, *samples)]):
+            self._waiting.append(Samples(*(c.to(self.cascade.reference.device) for c in share)))
+            self._keys.append(own_keys.double())
         if sum(len(part.weights) for part in self._waiting) >= _MAX_SAMPLES:
             self.adapt(index, optimiser)
 
@@ -147,15 +155,15 @@ class Updater:
         """Teach a network the samples that wait for it: first its early layers, then R."""
         if not self._waiting:
             return
-        new, self._waiting = Samples.join(self._waiting), []
+        order = torch.cat(self._keys).argsort(stable=True)
+        new = Samples(*(column[order] for column in Samples.join(self._waiting)))
+        self._waiting, self._keys = [], []
         if index == JUDGE and self.judge is not None:
             stage, window = self.judge.reader.stages[0], _JUDGES_WINDOW
         else:
             stage, window = self.cascade.stages[index], self.cascade.stages[index].features.window
         network, memory = stage.regressor, stage.regressor.memory
         assert memory is not None
-        # In an order that does not depend on how the processes shared them.
-        new = Samples(*(column[new.features[:, -1].argsort()] for column in new))
         lr = optimiser.param_groups[0]["lr"]
         mixed = adapt_with_replay(network, new, window, self.rule.inertia, lr, abs(index))
 
