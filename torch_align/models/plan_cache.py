@@ -7,7 +7,7 @@ module's hooks, and walking `parameters()` would take as long as finding the poi
 
 from collections.abc import Callable
 from itertools import chain
-from operator import call, itemgetter
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -59,7 +59,7 @@ class _Snapshot:
             RemovableHandle.next_id,
             [*map(Tensor.data_ptr, chain(*self.tensors))],
             [*chain(*self.children)],
-            [*map(call, self.settings, self.attributes)],
+            [get(table) for get, table in zip(self.settings, self.attributes, strict=True)],
             [*map(len, chain(self.hooks, self.attributes))],
             self.start.tobytes(),
         )
