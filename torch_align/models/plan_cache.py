@@ -60,7 +60,7 @@ class _Snapshot:
             [*map(Tensor.data_ptr, chain(*self.tensors))],
             [*chain(*self.children)],
             [get(table) for get, table in zip(self.settings, self.attributes, strict=True)],
-            [*map(len, chain(self.hooks, self.attributes))],
+            [*map(len, self.hooks), *map(len, self.attributes)],
             self.start.tobytes(),
         )
 

@@ -146,7 +146,8 @@ class VotingViT(Regressor):
     def tuning(self, window: float) -> dict[nn.Parameter, Tuning]:
         """Pretrained blocks learn more slowly the earlier they are, and by AdamW alone."""
         found = super().tuning(window)
-        found[self.cells.weight] = Tuning(decays=True)
+        for parameter in self.cells.parameters():
+            found[parameter] = Tuning(decays=found[parameter].decays)
         for later, block in enumerate(reversed(self.trunk.blocks)):
             for parameter in block.parameters():
                 found[parameter] = Tuning(_TRUNK_RATE * _RATE_DECAY**later, found[parameter].decays)
@@ -175,6 +176,7 @@ class VotingViT(Regressor):
 
     def _maps(self, pixels: Tensor) -> Tensor:
         trunk = self.trunk
+        assert trunk.cls_token is not None and trunk.pos_embed is not None
         tokens = trunk.patch_embed(pixels)
         tokens = torch.cat((trunk.cls_token.expand(tokens.shape[0], -1, -1), tokens), 1)
         depths = [tokens + trunk.pos_embed]
