@@ -104,3 +104,17 @@ def eye_span_error(points, expected):
     """The mean distance between 68-point shapes, in percent of the outer eye corners'."""
     span = (expected[..., 36, :] - expected[..., 45, :]).norm(dim=-1)
     return (100 * (points - expected).norm(dim=-1).mean(-1) / span).max().item()
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        if text is None:
+            cv2.imwrite(str(root / name), cartoon(np.random.default_rng(0))[0])
+        else:
+            (root / name).write_bytes(text.encode())
+    return root
+
+
+def names(faces, split):
+    return [face.name for face in faces.split(split)]

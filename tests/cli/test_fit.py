@@ -70,7 +70,8 @@ def part(path, **arguments):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_gives_its_status_and_no_model(fit, tmp_path, number):
-    handler = signal.getsignal(signal.SIGINT)
+    # A job in the background starts with Ctrl-C ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         status, errors = fit(callbacks=[part(f"{__name__}.Signal", number=int(number))])
     finally:

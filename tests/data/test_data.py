@@ -3,27 +3,13 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import cartoon, pts_text, write_cartoons
+from tests.helpers import names, pts_text, write, write_cartoons
 from torch_align import FIVE, IBUG68, Augmentation, Jitter, LandmarkDataModule
 from torch_align.data import FaceSet, LabelError
 from torch_align.images.augmentation import Example
 from torch_align.images.eyelids import shut_eyes
 
 POINTS = np.array([[30, 31], [60, 32], [45, 50], [35, 70], [55, 71]], np.float32)
-
-
-def write(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        if text is None:
-            cv2.imwrite(str(root / name), cartoon(np.random.default_rng(0))[0])
-        else:
-            (root / name).write_bytes(text.encode())
-    return root
-
-
-def names(faces, split):
-    return [face.name for face in faces.split(split)]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from torch_align.ops.candidates import halve, sizes
 TRUST = 5
 _GUESSED = 0.3
 # Pictures are shrunk until their median face has this size, but by no more than this.
-_KEPT_SIZE, _LEAST_SCALE = 28.0, 0.45
+_KEPT_SIZE, _MIN_SCALE = 28.0, 0.45
 # Faces under the first size are not shown, and those under the second are shown less often.
 _SMALLEST, _FULL_SIZE = 13.0, 30.0
 _CACHE_BYTES = 7 << 30
@@ -83,7 +83,7 @@ class Gallery:
             rolls, trust = np.pad(rolls, spare), np.pad(trust, spare)
         rolls, size = np.nan_to_num(rolls), box_size(boxes)
         shown = size[size >= _SMALLEST]
-        scale = np.clip(_KEPT_SIZE / np.median(shown), _LEAST_SCALE, 1) if len(shown) else 0.5
+        scale = np.clip(_KEPT_SIZE / np.median(shown), _MIN_SCALE, 1) if len(shown) else 0.5
         levels = _pyramid(pixels, scale)
         self._bytes += sum(level.nbytes for level in levels)
         self._levels.append(levels if self._bytes < _CACHE_BYTES else (scene.path, scale))

@@ -89,7 +89,7 @@ def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]
     if not Path(path).is_file():
         raise FileNotFoundError(f"{path}: no such file")
     try:
-        with safetensors.safe_open(os.fspath(path), "pt") as file:
+        with own_threads(), safetensors.safe_open(os.fspath(path), "pt") as file:
             header = json.loads((file.metadata() or {}).get(_KEY, "null"))
             if header is None:
                 raise ValueError("its metadata names no architecture")

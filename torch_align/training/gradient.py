@@ -164,10 +164,11 @@ class GradientFit(CascadeFit):
         return total
 
     def finalise(self) -> None:
+        self.cascade.eval()
         learned = {index for phase in self.phases for index in self._learning(phase)}
         # Otherwise every stage with a memory keeps that of its own training.
         if any(self.cascade.stages[index].regressor.memory is not None for index in learned):
-            remember(self.cascade.eval(), self.training_batches(), self.jitter)
+            remember(self.cascade, self.training_batches(), self.jitter)
 
     def rate(self, epochs: float, group: dict[str, Any]) -> float:
         phase, share = self._phase_at(epochs)

@@ -1,8 +1,7 @@
-import cv2
 import numpy as np
 import pytest
 
-from tests.helpers import cartoon, pts_text
+from tests.helpers import names, pts_text, write
 from torch_align import FIVE
 from torch_align.data import FaceSet, LabelError
 from torch_align.formats.labels.labels import held_out
@@ -12,20 +11,6 @@ POINTS = np.array([[30, 31], [60, 32], [45, 50], [35, 70], [55, 71]], np.float32
 COLUMNS = "lefteye_x lefteye_y righteye_x righteye_y nose_x nose_y"
 COLUMNS += " leftmouth_x leftmouth_y rightmouth_x rightmouth_y"
 VALUES = "30  31  60  32   45   50   35  70  55  71"
-
-
-def write(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        if text is None:
-            cv2.imwrite(str(root / name), cartoon(np.random.default_rng(0))[0])
-        else:
-            (root / name).write_bytes(text.encode())
-    return root
-
-
-def names(faces, split):
-    return [face.name for face in faces.split(split)]
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ def test_a_spreadsheets_titles_numbers_and_notes_change_nothing(change):
     [
         (lambda text: text.replace("30.0", '"1,030"'), "line 2: '1,030' is not a number"),
         (
-            lambda text: text.replace("_y\n", "_y,note\n").replace("71.0\n", '71.0,"so\n', 1),
+            lambda text: '{},note\n{},"so\n{}'.format(*text.split("\n", 2)),
             "line 2: a quote .* never closed",
         ),
         (lambda text: text.replace("image", "file"), "a header must name"),
