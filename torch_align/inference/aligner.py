@@ -25,7 +25,7 @@ from torch_align.inference.rolled import locate_rolled
 from torch_align.inference.tracking import DETECT_EVERY, Tracker
 from torch_align.models import Detector, Judge, Landmarker
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Candidates, Detections
-from torch_align.models.judge import FACE, chance_of_good_fit
+from torch_align.models.judge import FACE, scores_and_confidence
 from torch_align.models.landmarker import Images, Located, like_weights
 from torch_align.models.modes import evaluating
 from torch_align.names import DEFAULT_MODEL
@@ -304,12 +304,12 @@ class Aligner(nn.Module):
     ) -> Faces:
         """The scores are the judge's or else the confidence, which is the judge's or else 1."""
         points, corners, logits = located.points, torch.from_numpy(boxes), located.logits
-        if confidence is None:
-            confidence = torch.ones(len(boxes)) if logits is None else logits[:, FACE].sigmoid()
         if logits is None:
+            confidence = torch.ones(len(boxes)) if confidence is None else confidence
             scores = confidence.clone()
         else:
-            scores = torch.from_numpy(chance_of_good_fit(logits.numpy(force=True)))
+            scores, judges = scores_and_confidence(logits)
+            confidence = judges if confidence is None else confidence
         if not (points.is_cpu and points.dtype == torch.float32):
             points = points.float()
             corners, scores, confidence = (

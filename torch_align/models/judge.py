@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_align.arrays import Array
 from torch_align.geometry.boxes import BoxesLike
 from torch_align.geometry.schemes import Scheme, get_scheme
 from torch_align.models.cascade import Cascade
@@ -91,7 +90,8 @@ class Judge(nn.Module):
         )
 
 
-def chance_of_good_fit(logits: Array) -> Array:
-    """A judge's (B, 2) logits as (B,) scores."""
-    chances = np.tanh(logits / 2) + 1  # Twice the sigmoid, and it cannot overflow.
-    return chances[:, GOOD] * chances[:, FACE] / 4
+def scores_and_confidence(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """From a judge's (B, 2) logits, the (B,) chances of good points on a face, and of a face."""
+    # In NumPy, whose calls cost less. It is the sigmoid, in a form that cannot overflow.
+    chances = np.tanh(logits.numpy(force=True).T * 0.5, order="C") * 0.5 + 0.5
+    return torch.from_numpy(chances[GOOD] * chances[FACE]), torch.from_numpy(chances[FACE])

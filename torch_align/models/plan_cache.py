@@ -41,7 +41,9 @@ class _Snapshot:
             and not isinstance(module, Memory)
         ]
         modules += [] if is_built_in(type(cascade)) else [cascade]
-        tables: list[Any] = [t.values() for m in modules for t in (m._parameters, m._buffers)]
+        # Tables that are not saved follow from the settings.
+        saved = [m for m in modules if m.state_dict(keep_vars=True)]
+        tables: list[Any] = [t.values() for m in saved for t in (m._parameters, m._buffers)]
         self.tensors = [t for t in tables if t and all(map(torch.is_tensor, t))]
         parts = [cascade, *(module for module in cascade.modules() if isinstance(module, Part))]
         self.children = [m._modules.values() for m in modules if m._modules]
