@@ -1,7 +1,7 @@
 """What a stage's features and its regressor have in common."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import torch
 from torch import nn
@@ -34,6 +34,13 @@ class Part(nn.Module):
 
     differentiable = True
     is_built = False
+    # Counts changes to any part's settings, so that a plan for the kernels need compare no others.
+    edits: ClassVar[list[int]] = [0]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name != "training" and not isinstance(value, torch.Tensor):
+            Part.edits[0] += 1
 
     def tuning(self, window: float) -> dict[nn.Parameter, Tuning]:
         """How to train each parameter. By default weights decay, and hidden layers take Muon.

@@ -7,7 +7,6 @@ module's hooks, and walking `parameters()` would take as long as finding the poi
 
 from collections.abc import Callable
 from itertools import chain
-from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -45,11 +44,9 @@ class _Snapshot:
         saved = [m for m in modules if m.state_dict(keep_vars=True)]
         tables: list[Any] = [t.values() for m in saved for t in (m._parameters, m._buffers)]
         self.tensors = [t for t in tables if t and all(map(torch.is_tensor, t))]
-        parts = [cascade, *(module for module in cascade.modules() if isinstance(module, Part))]
         self.children = [m._modules.values() for m in modules if m._modules]
-        self.attributes = [vars(part) for part in parts]
-        public = ([name for name in table if name[0] != "_"] for table in self.attributes)
-        self.settings = [itemgetter(*names) for names in public]
+        self.cascade = vars(cascade)
+        self.dropping = [module for module in modules if getattr(module, "dropout", 0)]
         # A new hook moves PyTorch's count of handles, so only those present need watching.
         self.hooks = [t for m in modules for t in (m._forward_hooks, m._forward_pre_hooks) if t]
         # The pyramid's resolution depends on its values.
@@ -61,15 +58,17 @@ class _Snapshot:
             RemovableHandle.next_id,
             [*map(Tensor.data_ptr, chain(*self.tensors))],
             [*chain(*self.children)],
-            [get(table) for get, table in zip(self.settings, self.attributes, strict=True)],
-            [*map(len, self.hooks), *map(len, self.attributes)],
+            Part.edits[0],
+            self.cascade["margin"],
+            [module.training for module in self.dropping],
+            [*map(len, self.hooks)],
             self.start.tobytes(),
         )
 
     def is_current(self) -> bool:
         try:
             return self.read() == self.state
-        except (KeyError, RuntimeError, ValueError):  # An attribute is gone, or is an array.
+        except RuntimeError:  # torch.func's tensors have no memory.
             return False
 
 
@@ -91,7 +90,7 @@ class PlanCache:
             return plan
         try:
             snapshot = _Snapshot(cascade)
-        except RuntimeError:  # torch.func's tensors have no memory.
+        except RuntimeError:
             return None
         with torch.no_grad():
             shapes = map(cascade.get_buffer, ("reference", "mean_shape"))
