@@ -41,9 +41,7 @@ def locate_rolled(
         matrix = located.points.new_tensor(back)
         parts.append(located._replace(points=located.points @ matrix[:, :2].T + matrix[:, 2]))
     order = torch.from_numpy(is_turned.argsort(kind="stable").argsort())
-    points, *others = zip(*parts, strict=True)
-    rest = (None if column[0] is None else torch.cat(column)[order] for column in others)
-    return boxes, Located(torch.cat(points)[order], *rest)
+    return boxes, Located.join(parts, order)
 
 
 def _upright(picture: Picture, box: Array, roll: float) -> tuple[Picture, Array, Array]:

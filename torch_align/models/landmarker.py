@@ -33,6 +33,13 @@ class Located(NamedTuple):
     logits: Tensor | None = None
     fitness: Tensor | None = None
 
+    @classmethod
+    def join(cls, parts: "list[Located]", order: Tensor | slice = slice(None)) -> "Located":
+        """The faces of all parts, in this order."""
+        points, *others = zip(*parts, strict=True)
+        rest = (None if column[0] is None else torch.cat(column)[order] for column in others)
+        return cls(torch.cat(points)[order], *rest)
+
 
 class Scorer(Protocol):
     """What a landmarker knows of a `Judge`."""
@@ -121,8 +128,7 @@ class Landmarker(nn.Module):
             for rows in (slice(first, first + _BATCH) for first in range(0, len(boxes), _BATCH)):
                 own = None if starts is None else starts[rows]
                 parts.append(self._locate(images[rows], boxes[rows], own, judge))
-        points, *others = zip(*parts, strict=True)
-        return Located(torch.cat(points), *(None if c[0] is None else torch.cat(c) for c in others))
+        return Located.join(parts)
 
     def _locate(
         self, images: ImageList, boxes: Array, starts: Array | None, judge: Scorer | None

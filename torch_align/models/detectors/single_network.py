@@ -24,6 +24,7 @@ from torch_align.models.detectors.sheets import (
 )
 from torch_align.models.part import channels_last
 from torch_align.models.registry import register
+from torch_align.ops.precision import without_autocast
 
 # The finest level shows a face of `min_face` this high, which makes its box about 17 pixels.
 _SMALLEST_FACE = 21.0
@@ -157,7 +158,7 @@ class SingleNetworkDetector(Detector):
     def _maps(self, pixels: Array) -> Tensor:
         """`forward` from (B, H, W, 3) uint8 to (B, H / 8, W / 8, 5) float32 on the CPU."""
         images = torch.from_numpy(pixels).to(self.threshold).permute(0, 3, 1, 2)
-        with torch.autocast(images.device.type, enabled=False):
+        with without_autocast(images.device):
             return self(images.div_(255)).permute(0, 2, 3, 1).float().cpu()
 
     def _cells(self, sheet: Array, least: float) -> Array:
