@@ -1,4 +1,4 @@
-"""COCO keypoints."""
+"""COCO keypoints: one file, or a folder as CVAT or Roboflow exports it."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,31 +9,87 @@ from pathlib import Path
 import numpy as np
 
 from torch_align.arrays import Array
-from torch_align.files import relative_name
+from torch_align.files import find_path, relative_name
 from torch_align.formats.labels.labels import Labels, as_points, picture_name
 from torch_align.formats.labels.records import (
     ListedFace,
     files_with,
+    joined,
     naming_errors,
     parse_json,
+    split_named,
     to_labels,
 )
 from torch_align.formats.labels.results import Record, TextWriter
-from torch_align.formats.labels.tables import open_text
+from torch_align.formats.labels.tables import LabelError, open_text
 from torch_align.geometry.schemes import Scheme
 
 
+def _files(root: Path) -> list[Path]:
+    return files_with(root, ".json", r'(?s)\A\s*\{.*"(keypoints|file_name)"\s*:')
+
+
+def _subsets(root: Path) -> dict[Path, str]:
+    """The files of an export, with the names of their subsets."""
+    if roboflow := sorted(root.glob("[!.]*/_annotations.coco.json")):
+        return {path: path.parent.name for path in roboflow}
+    folder = find_path(root, "annotations")
+    paths = _files(folder) if folder and folder.is_dir() else []
+    paths = [path for path in paths if "keypoints" in path.name.lower()] or paths
+    return {path: _subset(path) for path in paths}
+
+
+def _subset(path: Path) -> str:
+    return path.stem.split("keypoints_", 1)[-1]
+
+
 def find(root: Path) -> list[Path]:
-    return files_with(root, ".json", r'"(keypoints|file_name)"\s*:')
+    return _files(root) or ([root] if _subsets(root) else [])
 
 
 def read(path: Path, scheme: Scheme | None) -> Labels:
-    with open_text(path) as file, naming_errors(str(path)):
-        content = parse_json(path, file.read(), _packed)
-        lists = {tuple(map(str, c.get("keypoints") or ())) for c in content.get("categories", ())}
-        if len(lists - {()}) > 1:
-            raise ValueError("the categories have different keypoints; keep one")
-        return to_labels(path, _faces(content, path), max(lists, default=()), scheme)
+    subsets = _subsets(path) if path.is_dir() else {path: _subset(path)}
+    skeletons: dict[tuple[str, ...], list[list[int]]] = {}
+    files, top = [], path
+    for each, subset in subsets.items():
+        with open_text(each) as file, naming_errors(str(each)):
+            content = parse_json(each, file.read(), _packed)
+            skeletons |= _skeletons(content)
+            faces = list(_faces(content, each))
+        if folder := _folder_in_export(each, subset, faces, path.is_dir()):
+            top = path if path.is_dir() else path.absolute().parent.parent
+        split = split_named(subset if path.is_dir() else "")
+        files.append((each, [f._replace(picture=folder + f.picture, split=split) for f in faces]))
+    if len(skeletons) > 1:
+        raise LabelError(f"{path}: the categories have different keypoints; keep one")
+    names, bones = next(iter(skeletons.items()), ((), []))
+    with naming_errors(str(path)):
+        return to_labels(top, joined(files), names, scheme, bones)
+
+
+def _folder_in_export(path: Path, subset: str, faces: list[ListedFace], is_whole: bool) -> str:
+    """Where a file's pictures are, from the folder above its own, if that is an export's."""
+    own = path.absolute().parent
+    if own.name.lower() != "annotations":
+        return f"{own.name}/" * is_whole
+    folders = f"images/{subset}/", f"{subset}/", "images/"
+    found = (f for face in faces[:20] for f in folders if find_path(own.parent, f + face.picture))
+    return next(found, "")
+
+
+def _skeletons(content: Record) -> dict[tuple[str, ...], list[list[int]]]:
+    """The names and the bones of the categories that are used."""
+    notes = content["annotations"]
+    used = {_id(note.get("category_id")) for note in notes if np.size(note.get("keypoints", ()))}
+    kinds = [kind for kind in content.get("categories", ()) if kind.get("keypoints")]
+    skeletons = {}
+    for kind in [kind for kind in kinds if _id(kind.get("id")) in used] or kinds * bool(used):
+        bones = []
+        with suppress(TypeError, ValueError, OverflowError):  # Outlines are only drawn.
+            bones = [(int(a), int(b)) for a, b in kind.get("skeleton")]
+        first = all(map(all, bones))  # COCO counts from 1, but some tools from 0.
+        skeletons[tuple(map(str, kind["keypoints"]))] = [[a - first, b - first] for a, b in bones]
+    return skeletons
 
 
 def _numbers(values: Sequence[float | str | None] | str | Array | None) -> Array:
@@ -76,7 +132,7 @@ def _faces(content: Record, path: Path) -> Iterator[ListedFace]:
 
 
 class CocoWriter(TextWriter):
-    """One category, "face". A point that is not visible has the flag 1."""
+    """One category, "face". A point that is not visible, or likely covered, has the flag 1."""
 
     takes_videos, separator = False, ",\n"
 
@@ -95,12 +151,14 @@ class CocoWriter(TextWriter):
 
     def _annotation(self, face: Record) -> Record:
         (x0, y0, x1, y1), hidden = face["box"], set(face["hidden"])
+        hidden |= {i for i, chance in enumerate(face.get("occlusion", ())) if chance > 0.5}
         width, height, self._count = round(x1 - x0, 2), round(y1 - y0, 2), self._count + 1
         points = [v for i, point in enumerate(face["points"]) for v in (*point, 2 - (i in hidden))]
         ids = {"id": self._count, "image_id": len(self._images), "category_id": 1, "iscrowd": 0}
         box = {"bbox": [x0, y0, width, height], "area": round(width * height, 2)}
         rest = {"score": face["score"], "num_keypoints": len(self.scheme), "keypoints": points}
-        return ids | box | rest | {"confidence": face["confidence"]}
+        others = ("confidence", "occlusion", "uncertainty")
+        return ids | box | rest | {key: face[key] for key in others if key in face}
 
     def ending(self) -> str:
         bones = [[a + 1, b + 1] for run in self.scheme.outlines for a, b in pairwise(run)]

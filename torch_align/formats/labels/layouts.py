@@ -1,7 +1,7 @@
 """The table of label formats, and the choice among them.
 
 To add a format, write a module with `find` and `read`, as `Layout` describes them, and perhaps a
-`Writer`, and give it a row here. `records` has what the formats of a single file share.
+`Writer`, and give it a row here. `records` has what the formats of listed faces share.
 """
 
 from collections.abc import Callable
@@ -13,11 +13,16 @@ from torch_align.formats.labels import (
     cfp,
     coco,
     csv_file,
+    cvat,
+    deeplabcut,
     imglab,
     json_file,
+    label_studio,
     mtfl,
     pts,
+    tps,
     wflw,
+    xy_csv,
 )
 from torch_align.formats.labels.labels import Labels
 from torch_align.formats.labels.records import files_with
@@ -56,6 +61,11 @@ LAYOUTS = {
     ),
     "csv": Layout(csv_file.find, csv_file.read, ".csv", csv_file.CsvWriter),
     "coco": Layout(coco.find, coco.read, ".json", coco.CocoWriter),
+    "cvat": Layout(cvat.find, cvat.read, ".xml"),
+    "labelstudio": Layout(label_studio.find, label_studio.read, ".json"),
+    "deeplabcut": Layout(deeplabcut.find, deeplabcut.read, ".csv"),
+    "xy": Layout(xy_csv.find, xy_csv.read, ".csv"),
+    "tps": Layout(tps.find, tps.read, ".tps"),
 }
 # By the names of `--format`, which calls imglab's "xml".
 WRITERS = {name: layout.writer for name, layout in LAYOUTS.items() if layout.writer}
