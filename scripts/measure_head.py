@@ -1,7 +1,7 @@
-"""Measure the mean head of `torch_align/head.py` on AFLW's training faces, and print its table.
+"""Measure the mean head of `geometry/head.py` on AFLW's training faces, and print its table.
 
-The 3-D points, and each face's pitch, roll, size and place, are fitted to the labels, with the yaw
-held at the one in boxes.csv.
+The 3-D points, and each face's size and place, are fitted to the labels, with each face's rotation
+held at AFLW2000's, from pose.csv. So the head is level where AFLW2000's is.
 
     python scripts/measure_head.py data/aflw
 """
@@ -16,7 +16,7 @@ from torch_align import IBUG68
 from torch_align.data import FaceSet
 from torch_align.formats.labels.tables import read_columns
 from torch_align.geometry.boxes import box_size
-from torch_align.geometry.similarity import Similarity
+from torch_align.geometry.rotations import aflw2000_rotations, angles_of
 
 # In hundredths of the box: rounds off the distance at zero.
 SOFTNESS = 0.5
@@ -26,27 +26,19 @@ def symmetric(head: torch.Tensor) -> torch.Tensor:
     return (head + head[IBUG68.mirror] * torch.tensor([-1, 1, 1])) / 2
 
 
-def project(head: torch.Tensor, yaw: torch.Tensor, pitch: torch.Tensor) -> torch.Tensor:
-    x, y, z = head.T
-    x, z = x * yaw.cos() + z * yaw.sin(), z * yaw.cos() - x * yaw.sin()
-    return torch.stack((x, y * pitch.cos() + z * pitch.sin()), 2)
-
-
-def fit(labels: torch.Tensor, yaws: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The (L, 3) head, level at the faces' median pitch, and each point's typical miss."""
-    known, yaw = labels.isfinite().all(2), yaws.deg2rad()[:, None]
-    head = torch.nn.functional.pad(labels[yaws.abs() < 10].nanmean(0), (0, 1))
+def fit(labels: torch.Tensor, rotations: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The (L, 3) head, and each point's typical miss."""
+    known = labels.isfinite().all(2)
+    head = torch.nn.functional.pad(labels[rotations[:, 2, 2] > 0.97].nanmean(0), (0, 1))
     head[:, 2] = head[:, 0].square() / 50
-    pitch, shift = torch.zeros(len(yaw), 1), torch.zeros(len(yaw), 2)
-    axis = torch.tensor([1.0, 0]).repeat(len(yaw), 1)
-    rates = {head: 0.5, shift: 0.5, pitch: 0.01, axis: 0.01}
+    scale, shift = torch.ones(len(labels), 1, 1), torch.zeros(len(labels), 1, 2)
+    rates = {head: 0.5, shift: 0.5, scale: 0.01}
     optimiser = torch.optim.Adam(
         [{"params": t.requires_grad_(), "lr": r} for t, r in rates.items()]
     )
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 1500)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 600)
     for _ in range(schedule.T_max):
-        sized = axis / axis.norm(dim=1).mean()
-        seen = Similarity(sized, shift)(project(symmetric(head), yaw, pitch - pitch.median()))
+        seen = scale / scale.mean() * (symmetric(head) @ rotations[:, :2].mT) + shift
         misses = ((seen - labels.nan_to_num()).square().sum(2) + SOFTNESS**2).sqrt() * known
         optimiser.zero_grad()
         misses.mean().backward()
@@ -69,12 +61,12 @@ def main() -> None:
     parser.add_argument("root", type=Path, help="AFLW's folder")
     root = parser.parse_args().root
     faces = FaceSet(root).split("train")
-    table = {
-        r.fields[0]: r.numbers(1)[0] for r in read_columns(root / "boxes.csv", ["image", "yaw"])
-    }
-    yaws = torch.tensor([table[face.name] for face in faces])
+    rows = read_columns(root / "pose.csv", ["image", "yaw", "pitch", "roll"])
+    table = {row.fields[0]: row.numbers(1) for row in rows}
+    rotations = aflw2000_rotations(np.array([table[face.name] for face in faces]))
+    yaws = torch.tensor(angles_of(rotations)[:, 0])
     labels = torch.tensor(np.array([100 * face.points / box_size(face.box) for face in faces]))
-    head, misses = fit(labels - labels.nanmean(1, keepdim=True), yaws)
+    head, misses = fit(labels - labels.nanmean(1, keepdim=True), torch.tensor(rotations).float())
     limits = hiding_yaws(labels.isfinite().all(2), yaws)
     for name, point, miss, limit in zip(IBUG68.names, head.tolist(), misses, limits, strict=True):
         if "right" not in name.split("_"):

@@ -29,6 +29,15 @@ def test_the_pose_of_the_mean_head_is_recovered(angles):
     assert turned_head(*angles).pose[0].tolist() == pytest.approx(angles, abs=0.1)
 
 
+def test_the_rotation_takes_the_heads_axes_to_the_cameras_and_gives_aflw2000s_angles():
+    faces = turned_head(90)
+    forwards = faces.rotation[0] @ torch.tensor([0.0, 0, -1])
+    assert forwards.tolist() == pytest.approx([-1, 0, 0], abs=0.01)
+    for angles in ((35, 0, 0), (0, -20, 0), (0, 0, 50)):
+        found = torch_align.aflw2000_angles(turned_head(*angles).rotation)
+        assert found[0].tolist() == pytest.approx(angles, abs=0.1)
+
+
 def test_the_signs_are_those_of_the_docs():
     tip, root, chin = 30, 27, 8
     level = turned_head(0).points[0]
@@ -59,7 +68,7 @@ def test_rolling_a_photo_changes_the_roll_alone(aligner, photo, photo_face):
 def test_points_that_are_no_faces_have_no_pose():
     scheme = Scheme("kite", ["a", "b", "c"])
     faces = Faces(torch.rand(2, 3, 2), torch.rand(2, 4), torch.ones(2), scheme, (5, 5))
-    assert (faces.pose, faces.view) == (None, None)
+    assert (faces.rotation, faces.pose, faces.view) == (None, None, None)
     assert faces.visible.all()
     assert faces[torch.tensor(1)].points.equal(faces.points[1:])
     assert faces[-1].points.equal(faces.points[1:])

@@ -6,53 +6,55 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from torch_align.arrays import Array
+from torch_align.geometry.rotations import angles_of, yaws_of
 from torch_align.geometry.schemes import IBUG68, Scheme
 
 # The yaws of the five views, in degrees.
 VIEWS = (-90, -45, 0, 45, 90)
 
 # The left half: x, y and z (away from the camera) and how far faces stray from that, in hundredths
-# of a face; and the yaw past which the point is hidden. From scripts/measure_head.py.
+# of a face; and the yaw past which the point is hidden. It is level where AFLW2000's head is. From
+# scripts/measure_head.py.
 _HALF = {
-    "jaw_left_0": (-54.0, -30.6, 43.5, 5.6, 38),
-    "jaw_left_1": (-53.2, -15.1, 43.4, 5.0, 43),
-    "jaw_left_2": (-50.9, 0.0, 44.9, 5.1, 43),
-    "jaw_left_3": (-47.5, 13.3, 42.7, 4.8, 43),
-    "jaw_left_4": (-42.1, 25.6, 37.3, 4.6, 43),
-    "jaw_left_5": (-34.2, 36.0, 28.9, 4.2, 43),
-    "jaw_left_6": (-24.7, 44.7, 18.8, 3.8, 42),
-    "jaw_left_7": (-13.7, 51.6, 7.9, 3.5, 49),
-    "jaw_middle": (0.0, 54.2, -0.2, 3.8, 180),
-    "brow_left_0": (-42.5, -40.3, -1.0, 3.7, 19),
-    "brow_left_1": (-35.9, -44.0, -6.6, 3.2, 27),
-    "brow_left_2": (-27.7, -44.6, -11.9, 3.0, 43),
-    "brow_left_3": (-19.3, -42.9, -16.2, 3.0, 60),
-    "brow_left_4": (-11.2, -39.3, -18.1, 3.3, 68),
-    "nose_bridge_0": (0.0, -27.2, -16.8, 2.6, 180),
-    "nose_bridge_1": (0.0, -18.2, -20.7, 2.2, 180),
-    "nose_bridge_2": (0.0, -9.4, -25.2, 2.4, 180),
-    "nose_tip": (0.0, -0.6, -29.5, 2.9, 180),
-    "nose_base_left_0": (-10.3, 6.5, -13.7, 2.0, 26),
-    "nose_base_left_1": (-5.4, 7.7, -16.0, 1.9, 26),
-    "nose_base_middle": (0.0, 8.6, -17.4, 2.0, 180),
-    "left_eye_outer": (-34.5, -28.0, -2.2, 2.6, 33),
-    "left_eye_top_outer": (-27.9, -31.5, -5.9, 2.6, 50),
-    "left_eye_top_inner": (-19.1, -31.1, -8.0, 2.5, 55),
-    "left_eye_inner": (-12.6, -25.6, -7.2, 1.9, 31),
-    "left_eye_bottom_inner": (-20.3, -24.4, -6.6, 2.2, 46),
-    "left_eye_bottom_outer": (-28.3, -24.8, -4.7, 2.4, 48),
-    "mouth_left": (-19.5, 22.3, -2.2, 3.5, 31),
-    "upper_lip_left_0": (-12.6, 19.1, -10.0, 2.5, 38),
-    "upper_lip_left_1": (-4.8, 17.0, -15.7, 2.1, 60),
-    "upper_lip_middle": (0.0, 18.2, -16.1, 2.1, 180),
-    "lower_lip_middle": (0.0, 32.1, -11.1, 2.6, 180),
-    "lower_lip_left_1": (-8.1, 30.7, -8.7, 2.7, 43),
-    "lower_lip_left_0": (-14.3, 27.0, -5.5, 2.9, 38),
-    "inner_mouth_left": (-18.1, 22.3, -2.6, 3.4, 31),
-    "inner_upper_lip_left_0": (-4.9, 21.7, -12.7, 2.1, 44),
-    "inner_upper_lip_middle": (0.0, 22.1, -13.3, 2.0, 180),
-    "inner_lower_lip_middle": (0.0, 24.8, -11.6, 2.3, 180),
-    "inner_lower_lip_left_0": (-5.1, 24.4, -11.0, 2.4, 43),
+    "jaw_left_0": (-53.9, -24.1, 47.3, 6.6, 38),
+    "jaw_left_1": (-53.1, -8.8, 45.0, 6.3, 45),
+    "jaw_left_2": (-50.7, 6.4, 44.1, 6.5, 47),
+    "jaw_left_3": (-47.3, 19.4, 40.1, 6.2, 47),
+    "jaw_left_4": (-41.9, 30.7, 33.2, 5.7, 46),
+    "jaw_left_5": (-34.0, 39.9, 23.5, 5.0, 46),
+    "jaw_left_6": (-24.5, 47.0, 12.2, 4.4, 46),
+    "jaw_left_7": (-13.6, 52.1, 0.1, 3.8, 49),
+    "jaw_middle": (0.0, 53.3, -8.2, 4.0, 180),
+    "brow_left_0": (-42.4, -39.7, 5.3, 3.9, 18),
+    "brow_left_1": (-35.9, -44.3, 0.1, 3.3, 27),
+    "brow_left_2": (-27.7, -45.7, -5.2, 3.1, 40),
+    "brow_left_3": (-19.3, -44.7, -9.8, 3.0, 60),
+    "brow_left_4": (-11.3, -41.5, -12.5, 3.3, 65),
+    "nose_bridge_0": (0.0, -29.5, -13.1, 2.5, 180),
+    "nose_bridge_1": (0.0, -21.2, -18.2, 2.2, 180),
+    "nose_bridge_2": (0.0, -13.0, -24.0, 2.3, 180),
+    "nose_tip": (0.0, -4.9, -29.5, 2.8, 180),
+    "nose_base_left_0": (-10.3, 4.4, -14.5, 2.1, 26),
+    "nose_base_left_1": (-5.4, 5.2, -17.1, 1.9, 26),
+    "nose_base_middle": (0.0, 5.8, -18.8, 2.0, 180),
+    "left_eye_outer": (-34.5, -27.7, 2.5, 2.6, 33),
+    "left_eye_top_outer": (-27.9, -31.9, -0.7, 2.8, 50),
+    "left_eye_top_inner": (-19.1, -31.9, -3.2, 2.6, 60),
+    "left_eye_inner": (-12.5, -26.3, -3.0, 2.0, 27),
+    "left_eye_bottom_inner": (-20.3, -25.0, -2.8, 2.3, 49),
+    "left_eye_bottom_outer": (-28.3, -25.1, -0.8, 2.5, 50),
+    "mouth_left": (-19.5, 21.7, -5.3, 3.4, 35),
+    "upper_lip_left_0": (-12.6, 17.5, -12.5, 2.5, 40),
+    "upper_lip_left_1": (-4.8, 14.5, -18.2, 2.2, 62),
+    "upper_lip_middle": (0.0, 15.5, -18.8, 2.1, 180),
+    "lower_lip_middle": (0.0, 30.1, -15.8, 2.8, 180),
+    "lower_lip_left_1": (-8.2, 29.0, -13.3, 2.8, 46),
+    "lower_lip_left_0": (-14.4, 25.9, -9.4, 2.9, 41),
+    "inner_mouth_left": (-18.1, 21.7, -5.7, 3.4, 35),
+    "inner_upper_lip_left_0": (-4.9, 19.5, -15.9, 2.2, 46),
+    "inner_upper_lip_middle": (0.0, 19.8, -16.5, 2.1, 180),
+    "inner_lower_lip_middle": (0.0, 22.7, -15.3, 2.5, 180),
+    "inner_lower_lip_left_0": (-5.1, 22.5, -14.5, 2.6, 47),
 }
 # A point fades out of the fit this many degrees before it is hidden, and over this many. Models
 # put hidden points as if the face were less turned, and a fit that trusted them would agree.
@@ -77,13 +79,7 @@ class Camera(NamedTuple):
     @property
     def angles(self) -> Array:
         """(N, 3) yaw, pitch and roll in degrees, as `Faces.pose` gives them."""
-        across, down, away = self.rotation[:, :, 1].T
-        pitch, roll = np.degrees((np.arcsin(np.clip(-away, -1, 1)), np.arctan2(-across, down)))
-        return np.stack((_yaws(self.rotation), pitch, roll), 1)
-
-
-def _yaws(rotation: Array) -> Array:
-    return np.degrees(np.arctan2(-rotation[:, 2, 0], rotation[:, 2, 2]))
+        return angles_of(self.rotation)
 
 
 def _nearest_rotation(affine: Array) -> tuple[Array, Array]:
@@ -124,7 +120,7 @@ class Head(NamedTuple):
             weighted = (self.points - centre).transpose(0, 2, 1) * shares
             spread, seen = weighted @ (self.points - centre) + _FLOOR, weighted @ points
             rotation, scale = _nearest_rotation(np.linalg.solve(spread, seen))
-            weights = known * (1.001 + np.tanh((self._margins(_yaws(rotation)) - _DOUBT) / _FADE))
+            weights = known * (1.001 + np.tanh((self._margins(yaws_of(rotation)) - _DOUBT) / _FADE))
         for _ in range(_RIGID_STEPS):
             # Procrustes in three dimensions, with the depths that the last step implies.
             depths = scale * spread @ rotation[:, 2, :, None]
