@@ -11,7 +11,7 @@ model:
         scheme: ibug68
         window: 100
         points: [1, 4, 6, 8, 10, 12, 15, 19, 24, 30, 37, 44, 48, 51, 54, 57]
-    epochs: 10
+    epochs: 9
     scenes: {root: data/wider}
 data:
   class_path: torch_align.LandmarkDataModule
@@ -23,13 +23,15 @@ data:
       - lfpw/trainset/image_0828.jpg
       - lfpw/trainset/image_0862.jpg
     others:
-      - {root: data/aflw, share: 0.2}
+      # It marks covered points.
+      - {root: data/aflw, share: 0.33}
       - {root: data/cfp, share: 0.08}
-      - {root: runs/mtfl68, share: 0.32}
+      # face68 has not seen these, so its errors on them are those that users get.
+      - {root: data/wflw, share: 0.14}
     epoch_size: 16384
     rare_shapes: 3
     augmentation:
-      {bend: 0.018, turn: 14, stretch: 0.08, sizes: [50, 180], occlusion: 0.25, clutter: 0.3, blink: 0.08}
+      {bend: 0.018, turn: 14, stretch: 0.08, sizes: [50, 180], occlusion: 0.2, clutter: 0.25, blink: 0.08, worn: 0.2}
     copies: 1
     batch_size: 64
     cache_gb: 2

@@ -10,6 +10,7 @@ from .formats.model_card import ModelCard as ModelCard
 from .geometry.errors import normalised_errors as normalised_errors
 from .geometry.faces import Faces as Faces
 from .geometry.jitter import Jitter as Jitter
+from .geometry.rotations import aflw2000_angles as aflw2000_angles
 from .geometry.schemes import FIVE as FIVE
 from .geometry.schemes import IBUG68 as IBUG68
 from .geometry.schemes import WFLW98 as WFLW98

@@ -13,7 +13,7 @@ data:
   init_args:
     root: faces
     epoch_size: 16384
-    augmentation: {sizes: [50, 180], occlusion: 0.25, clutter: 0.3}
+    augmentation: {sizes: [50, 180], occlusion: 0.25, clutter: 0.3, worn: 0.12}
     copies: 1
     batch_size: 64
     cache_gb: 2

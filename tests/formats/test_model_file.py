@@ -28,7 +28,7 @@ def test_a_saved_model_opens_whole(saved, photo):
 
 def test_only_a_detector_of_ones_own_goes_into_the_file(saved):
     assert set(read_model(saved)[0]) == {"landmarker"}
-    detector = FaceDetector([(2, 8, 8)], [[(2, 8, 8)]])
+    detector = FaceDetector([(2, 10, 10)], [[(2, 8, 8)]])
     torch_align.load(saved, detector=detector).save(saved)
     torch.testing.assert_close(torch_align.load(saved).detector.state_dict(), detector.state_dict())
 

@@ -32,8 +32,8 @@ from torch_align.solvers.given_faces import GivenFaces, PointsLike
 _MAX_PLAIN_FACE = 512
 
 
-# An example, its source and its seed.
-Item = tuple[Example, int, int]
+# An example, its points' occlusion, its source and its seed.
+Item = tuple[Example, Array, int, int]
 
 
 @dataclass(frozen=True)
@@ -86,22 +86,25 @@ class LandmarkDataset(RandomDataset[list[Item]]):
 
     def make(self, index: int, random: np.random.Generator) -> list[Item]:
         face, source = self._cut_out(index), self.faces[index].source
+        # A view has other points.
+        covered = np.full(len(face.points), np.nan) if self.view else self.faces[index].occlusion
         if self.augmentation is None:
-            return [(face, source, int(random.integers(1 << 62)))]
+            return [(face, covered, source, int(random.integers(1 << 62)))]
         scheme = self.scheme.with_groups if len(face.points) > len(self.scheme) else self.scheme
         other = None
         if self.augmentation.clutter:
             other = self._cut_out(int(random.integers(len(self)))).pixels
-        return [
-            (self.augmentation(face, scheme, random, other), source, int(random.integers(1 << 62)))
-            for _ in range(self.copies)
-        ]
+        vary = partial(self.augmentation.with_occlusion, face, scheme, random, other, covered)
+        return [(*vary(), source, int(random.integers(1 << 62))) for _ in range(self.copies)]
 
     def collate(self, items: list[list[Item]]) -> Batch:
         flat = [each for item in items for each in item]
-        examples, sources, seeds = zip(*flat, strict=True) if flat else ((), (), ())
+        examples, covered, sources, seeds = zip(*flat, strict=True) if flat else ((),) * 4
         weights = [1 / self.copies] * len(seeds)
         batch = Batch.of(examples, self.scheme, weights=weights, seeds=seeds)
+        if flat:
+            flags = np.array(covered, np.float32)[:, : len(self.scheme)]
+            batch = batch._replace(covered=torch.from_numpy(flags))
         return batch._replace(sources=torch.tensor(sources)) if any(sources) else batch
 
     def _cut_out(self, index: int) -> Example:

@@ -121,13 +121,15 @@ def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]
 
 
 def _from_format_1(value: Any) -> Any:
-    """`Forest`'s argument `quantised` had another name, and `FaceDetector` was another design."""
+    """`Forest`'s argument `quantised` had another name, and two parts had other designs."""
     if isinstance(value, list):
         return [_from_format_1(item) for item in value]
     if not isinstance(value, dict):
         return value
     if value.get("class") == "Forest":
         value["arguments"]["quantised"] = value["arguments"].pop("narrow")
+    if value.get("class") == "Judge":
+        value["arguments"]["each_point"] = False
     if value.get("class") == "FaceDetector":
         value["class"] = "SingleNetworkDetector"
     return {key: _from_format_1(item) for key, item in value.items()}

@@ -7,15 +7,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_align.geometry.boxes import box_size
 from torch_align.geometry.head import VIEWS, head_of
+from torch_align.geometry.rotations import angles_of
 from torch_align.geometry.schemes import Scheme
+
+# The columns of a judge's logits. Each point's error may follow, and then each one's occlusion.
+GOOD, FACE, FIRST_POINT = range(3)
+# An error is given as its logarithm, in this share of the face's size.
+_ERROR_UNIT = 0.02
+
+
+def point_columns(logits: Tensor) -> tuple[Tensor, ...]:
+    """Of a judge's (N, 2 + 2 L) outputs, the (N, L) of the errors and the (N, L) of occlusion."""
+    return logits[:, FIRST_POINT:].tensor_split(2, 1)
+
+
+def error_units(points: Tensor, scheme: Scheme) -> Tensor:
+    """(N, 1) the pixels in which a judge gives the errors of (N, L, 2) points."""
+    return _ERROR_UNIT * box_size(scheme.boxes(points)).unsqueeze(1)
 
 
 @dataclass(eq=False)
 class Faces:
     """The N faces of one picture. `len` gives N, and an index, slice or mask gives some of them.
 
-    `pose`, `view` and `visible` are worked out from the points when they are first read.
+    The properties are worked out when they are first read.
 
     Attributes:
         points: (N, L, 2) float32 (x, y), with the origin at the centre of the top-left pixel.
@@ -29,6 +46,7 @@ class Faces:
         ids: (N,) int64 when tracking: the same for as long as a face is followed.
         confidence: (N,) that it is a face, however good its points are: the detector's; or for a
             box that was given, the judge's, or else 1.
+        logits: (N, K) all of a judge's outputs.
 
     Examples:
         >>> from torch_align import FIVE
@@ -47,6 +65,7 @@ class Faces:
     views: tuple[int, ...] = VIEWS
     ids: Tensor | None = None
     confidence: Tensor = None  # type: ignore[assignment]
+    logits: Tensor | None = None
 
     def __post_init__(self) -> None:
         if self.confidence is None:
@@ -67,14 +86,43 @@ class Faces:
         return f"Faces({len(self)} of {len(self.scheme)} points, scores [{scores}{more}])"
 
     @cached_property
-    def pose(self) -> Tensor | None:
-        """(N, 3) yaw, pitch and roll in degrees; None if the points are not a face's.
+    def occlusion(self) -> Tensor | None:
+        """(N, L) the chance that something, such as hair, a hand or a mask, covers the point.
 
-        Yaw is positive towards the picture's left, pitch upwards, and roll clockwise.
+        None without a judge of points.
+        """
+        if self.logits is None or self.logits.shape[1] == FIRST_POINT:
+            return None
+        return point_columns(self.logits)[1].sigmoid().to(self.points)
+
+    @cached_property
+    def uncertainty(self) -> Tensor | None:
+        """(N, L) the expected distance from the true point, in pixels. None as for `occlusion`."""
+        if self.logits is None or self.logits.shape[1] == FIRST_POINT:
+            return None
+        errors = point_columns(self.logits)[0].exp().to(self.points)
+        return errors * error_units(self.points, self.scheme)
+
+    @cached_property
+    def rotation(self) -> Tensor | None:
+        """(N, 3, 3) from the head's axes to the camera's; None if the points are not a face's.
+
+        x is to the right, y down and z away. A level head that faces the camera has the identity.
         """
         if (head := head_of(self.scheme)) is None:
             return None
-        return torch.from_numpy(head.fit(self.points.numpy(force=True)).angles).to(self.points)
+        rotation = head.fit(self.points.numpy(force=True)).rotation
+        return torch.from_numpy(rotation).to(self.points.device, torch.float32)
+
+    @cached_property
+    def pose(self) -> Tensor | None:
+        """(N, 3) the `rotation` as yaw, pitch and roll in degrees.
+
+        Yaw is positive towards the picture's left, pitch upwards, and roll clockwise.
+        """
+        if self.rotation is None:
+            return None
+        return torch.from_numpy(angles_of(self.rotation.numpy(force=True))).to(self.rotation)
 
     @cached_property
     def view(self) -> Tensor | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from torch_align.arrays import Array
 from torch_align.geometry.schemes import Scheme
+from torch_align.images.covers import occlude, piece, wear
 from torch_align.images.eyelids import shut_eyes
 from torch_align.images.picture import Picture
 
@@ -103,6 +104,7 @@ class Augmentation:
         clutter: The share of faces partly covered by a piece of another face's picture. Twice as
             many have their own picture pasted on such a piece, so that its border means little.
         blink: The share of faces whose eyes are drawn partly or fully shut, if they have lids.
+        worn: The share of faces that get dark glasses or a mask, if they have eyes and a mouth.
         gamma: The largest change in the logarithm of gamma, and the largest loss of contrast.
         blur: The largest standard deviation of a blur.
         noise: The largest standard deviation of added noise, in grey levels.
@@ -127,6 +129,7 @@ class Augmentation:
     gamma: float = 0.5
     blur: float = 0.012
     noise: float = 6.0
+    worn: float = 0.0
 
     def __call__(
         self, face: Example, scheme: Scheme, random: np.random.Generator, other: Array | None = None
@@ -139,18 +142,40 @@ class Augmentation:
             random: The source of every choice.
             other: The grey picture that clutter is taken from.
         """
+        return self.with_occlusion(face, scheme, random, other)[0]
+
+    def with_occlusion(
+        self,
+        face: Example,
+        scheme: Scheme,
+        random: np.random.Generator,
+        other: Array | None = None,
+        covered: Array | None = None,
+    ) -> tuple[Example, Array]:
+        """The varied copy, and (L,) 1 where a point of it is covered, 0 where not, or NaN.
+
+        `covered` says the same of the face as it is.
+        """
         if self.blink and random.random() < self.blink:
             face = Example(*shut_eyes(face.pixels, face.points, scheme, random), face.box)
         size = math.exp(random.uniform(*np.log(self.sizes)))
         flip = self.mirror and scheme.can_mirror and random.random() < 0.5
         behind = other if other is not None and random.random() < 2 * self.clutter else None
         pixels, points, box = self._warp(face, size, flip, behind, random)
+        covered = np.full(len(points), np.nan) if covered is None else covered
+        points, covered = (each[scheme.mirror] if flip else each for each in (points, covered))
+        masks = []
+        if self.worn and random.random() < self.worn:
+            masks.append(wear(pixels, points, scheme, random))
         if other is not None and random.random() < self.clutter:
-            _occlude(pixels, size, random, other)
+            masks.append(occlude(pixels, size, random, other))
         if random.random() < self.occlusion:
-            _occlude(pixels, size, random)
+            masks.append(occlude(pixels, size, random))
+        for mask in masks:
+            x, y = np.nan_to_num(points).round().clip(0, len(mask) - 1).astype(int).T
+            covered = np.where(mask[y, x], 1, covered)
         pixels = degrade(pixels, random, self.gamma, self.blur * size, self.noise)
-        return Example(pixels, points[scheme.mirror] if flip else points, box)
+        return Example(pixels, points, box), covered.astype(np.float32)
 
     def _warp(
         self,
@@ -176,7 +201,7 @@ class Augmentation:
         ticks = (np.arange(_MESH + 2) - 0.5) * side / _MESH - 0.5 - middle
         mesh = np.stack(np.meshgrid(ticks, ticks), -1) @ np.linalg.inv(forward)
         source = (mesh - displacement(mesh)) * old_size + centre
-        backdrop = None if behind is None else _piece(behind, side, random)
+        backdrop = None if behind is None else piece(behind, side, random)
         pixels = _remap(face.pixels, source.astype(np.float32), side, backdrop)
 
         # The picture needs the warp backwards and the points need it forwards: invert it.
@@ -212,25 +237,3 @@ def _remap(pixels: Array, mesh: Array, side: int, backdrop: Array | None) -> Arr
     xs, ys = (cv2.warpAffine(part, grow, (side, side), flags=flags) for part in cv2.split(mesh))
     border = cv2.BORDER_REPLICATE if backdrop is None else cv2.BORDER_TRANSPARENT
     return cv2.remap(pixels, xs, ys, cv2.INTER_LINEAR, backdrop, border)
-
-
-def _piece(pixels: Array, side: int, random: np.random.Generator) -> Array:
-    """A square from a picture, resized, and on its side so that it holds no upright face."""
-    length = max(1, int(min(pixels.shape) * random.uniform(0.1, 0.4)))
-    top, left = (random.integers(total - length + 1) for total in pixels.shape)
-    return cv2.resize(cv2.transpose(pixels[top : top + length, left : left + length]), (side, side))
-
-
-def _occlude(
-    pixels: Array, size: float, random: np.random.Generator, other: Array | None = None
-) -> None:
-    """Cover an ellipse near the middle with a piece of `other`, or with what is in a corner."""
-    side = max(int(0.7 * size), 1)
-    x, y = ((len(pixels) - side) / 2 + random.uniform(-0.5, 0.5, 2) * size).astype(int)
-    u, v = random.integers(0, 2, 2) * (len(pixels) - side)
-    mask = np.zeros((side, side), np.uint8)
-    axes = (random.uniform(0.15, 0.5, 2) * side).astype(int).tolist()
-    cv2.ellipse(mask, (side // 2, side // 2), axes, random.uniform(0, 180), 0, 360, (1,), -1)
-    corner = pixels[v : v + side, u : u + side]
-    cover = corner.T.copy() if other is None else _piece(other, side, random)
-    np.copyto(pixels[y : y + side, x : x + side], cover, where=mask.view(bool))

@@ -15,6 +15,9 @@ from torch_align.geometry.schemes import Scheme
 from torch_align.images.picture import ImageLike, Picture
 
 _GREEN, _WHITE, _RED = (40, 220, 90), (255, 255, 255), (255, 60, 60)
+_ORANGE = (255, 160, 0)
+# In face sizes: a point whose expected error is over this gets a ring.
+_UNSURE = 0.05
 # OpenCV draws at sub-pixel positions given in fixed point.
 _BITS = 4
 _TILE = 256
@@ -27,6 +30,8 @@ def draw(image: ImageLike, points: Faces | Tensor | Array, scheme: Scheme | None
     Args:
         image: As `predict` takes it.
         points: What `predict` gave, or (N, L, 2) points. Those that the face hides are left out.
+            Points that are likely covered are orange, and an unsure one has a ring as wide as its
+            `uncertainty`.
         scheme: What bare points mean.
 
     Returns:
@@ -39,7 +44,9 @@ def draw(image: ImageLike, points: Faces | Tensor | Array, scheme: Scheme | None
         [40, 220, 90]
     """
     canvas, ids = Picture.of(image).rgb().copy(), None
+    occlusion = uncertainty = None
     if isinstance(points, Faces):
+        occlusion, uncertainty = points.occlusion, points.uncertainty
         scheme, ids, points = points.scheme, points.ids, points.points
     points = torch.as_tensor(points).detach().float().cpu()
     if scheme is None or points.shape[-2:] != (len(scheme), 2):
@@ -57,6 +64,11 @@ def draw(image: ImageLike, points: Faces | Tensor | Array, scheme: Scheme | None
         lines = [fixed[pair] for pair in pairs if seen[pair].all()]
         cv2.polylines(canvas, lines, False, _GREEN, max(round(width), 1), cv2.LINE_AA, _BITS)
         _dots(canvas, face[seen], (1.3 if lines else 3) * width, _WHITE if lines else _GREEN)
+        if occlusion is not None and uncertainty is not None:
+            _dots(canvas, face[seen & (occlusion[number] > 0.5).cpu().numpy()], 2 * width, _ORANGE)
+            radii = uncertainty[number].cpu().numpy()
+            for i in np.flatnonzero(seen & (radii > _UNSURE * 150 * width)):
+                _dots(canvas, face[i, None], radii[i], _WHITE, 1)
         if ids is not None:
             corner = (face[seen].min(0) - (0, 8 * width)).astype(int).tolist()
             text, thickness = str(int(ids[number])), round(width + 1)
@@ -83,6 +95,8 @@ def _fixed_point(points: Array) -> Array:
     return np.rint(np.nan_to_num(points) * 2**_BITS).astype(np.int32)
 
 
-def _dots(canvas: Array, points: Array, radius: float, colour: tuple[int, int, int]) -> None:
+def _dots(
+    canvas: Array, points: Array, radius: float, colour: tuple[int, int, int], line: int = -1
+) -> None:
     for centre in _fixed_point(points[np.isfinite(points).all(1)]).tolist():
-        cv2.circle(canvas, centre, round(radius * 2**_BITS), colour, -1, cv2.LINE_AA, _BITS)
+        cv2.circle(canvas, centre, round(radius * 2**_BITS), colour, line, cv2.LINE_AA, _BITS)

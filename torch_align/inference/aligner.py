@@ -15,7 +15,7 @@ from torch_align.arrays import Array
 from torch_align.formats.model_card import ModelCard
 from torch_align.formats.model_file import WEIGHTS, read_model, write_model
 from torch_align.geometry.boxes import MAX_FACES, BoxesLike, box_array, check_box
-from torch_align.geometry.faces import Faces
+from torch_align.geometry.faces import FACE, Faces
 from torch_align.geometry.schemes import FIVE, IBUG68, Scheme, get_scheme
 from torch_align.images.augmentation import Augmentation
 from torch_align.images.picture import Channels, ImageLike, Picture
@@ -25,7 +25,7 @@ from torch_align.inference.rolled import locate_rolled
 from torch_align.inference.tracking import DETECT_EVERY, Tracker
 from torch_align.models import Detector, Judge, Landmarker
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Candidates, Detections
-from torch_align.models.judge import FACE, scores_and_confidence
+from torch_align.models.judge import scores_and_confidence
 from torch_align.models.landmarker import Images, Located, like_weights
 from torch_align.models.modes import evaluating
 from torch_align.names import DEFAULT_MODEL
@@ -317,7 +317,9 @@ class Aligner(nn.Module):
             )
         landmarker, size = self.landmarker, (picture.width, picture.height)
         views = located.fitness, landmarker.yaws
-        return Faces(points, corners, scores, landmarker.scheme, size, *views, None, confidence)
+        return Faces(
+            points, corners, scores, landmarker.scheme, size, *views, None, confidence, logits
+        )
 
     def update(
         self,

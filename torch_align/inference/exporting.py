@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_align.files import write_atomically
+from torch_align.geometry.faces import FIRST_POINT
 from torch_align.inference.aligner import Aligner
 from torch_align.models import Detector
 from torch_align.ops.portable import portable_pyramid
@@ -30,7 +31,7 @@ class _PortableAligner(nn.Module):
         if self.judge is None or self.coverage is None:
             return (points,)
         pyramid = pyramid or portable_pyramid(images, boxes, self.coverage)
-        return points, self.judge(pyramid, points).sigmoid().prod(1)
+        return points, self.judge(pyramid, points)[:, :FIRST_POINT].sigmoid().prod(1)
 
 
 def export(

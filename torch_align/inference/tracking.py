@@ -9,12 +9,12 @@ import torch
 
 from torch_align.arrays import Array
 from torch_align.geometry.boxes import box_size
-from torch_align.geometry.faces import Faces
+from torch_align.geometry.faces import FACE, Faces
 from torch_align.geometry.head import head_of
 from torch_align.images.picture import Channels, ImageLike, Picture
 from torch_align.inference.rolled import locate_rolled
 from torch_align.inference.smoothing import Smoother
-from torch_align.models.judge import FACE, Judge
+from torch_align.models.judge import Judge
 from torch_align.models.landmarker import Landmarker, Located
 from torch_align.threads import own_threads
 
@@ -128,11 +128,15 @@ class Tracker:
 
         located, kept = locate_rolled(locate, picture, boxes, rolls)[1], []
         assert located.logits is not None
-        columns = _complex(located.points), located.logits.tolist(), box_size(boxes).tolist()
-        for index, ((track, *_), shape, logits, size) in enumerate(
+        columns = (
+            _complex(located.points),
+            located.logits[:, FACE].tolist(),
+            box_size(boxes).tolist(),
+        )
+        for index, ((track, *_), shape, logit, size) in enumerate(
             zip(placed, *columns, strict=True)
         ):
-            if logits[FACE] > min_logit and not self._is_followed(shape, size):
+            if logit > min_logit and not self._is_followed(shape, size):
                 if track.seen < self._frame:
                     track.velocity = (shape - track.shape).sum() / len(shape)
                 track.shape, track.size, track.seen = shape, size, self._frame
@@ -191,8 +195,9 @@ class Tracker:
     def _result(self, parts: list[Faces]) -> Faces:
         faces = parts[0]
         if len(parts) > 1:
-            for name in ("points", "scores", "fitness")[: 2 + (faces.fitness is not None)]:
-                setattr(faces, name, torch.cat([getattr(part, name) for part in parts]))
+            for name in ("points", "scores", "fitness", "logits"):
+                if getattr(faces, name) is not None:
+                    setattr(faces, name, torch.cat([getattr(part, name) for part in parts]))
         if self._live:
             shapes = [t.smoother(t.shape, t.size) if self.smooth else t.shape for t in self._live]
             faces.points = torch.from_numpy(_real(shapes)).to(faces.points)

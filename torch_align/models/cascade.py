@@ -263,7 +263,8 @@ class Cascade(Landmarker):
     def _make_plan(self) -> Plan | None:
         self.check_ready()
         stages = [stage.kernel_arguments() or stage for stage in self.stages]
-        return HogPlan(self.coverage, self.reference, self.mean_shape, stages)
+        width = self.stages[-1].outputs or self.reference.numel()
+        return HogPlan(self.coverage, width, self.reference, self.mean_shape, stages)
 
 
 def _add_usual_box(cascade: Cascade, state: dict[str, Tensor], prefix: str, *_: object) -> None:

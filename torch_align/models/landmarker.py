@@ -27,7 +27,7 @@ _BATCH = 256
 
 
 class Located(NamedTuple):
-    """(B, L, 2) points, a judge's (B, 2) logits, and a multi-view model's (B, V) fitness."""
+    """(B, L, 2) points, a judge's (B, K) logits, and a multi-view model's (B, V) fitness."""
 
     points: Tensor
     logits: Tensor | None = None

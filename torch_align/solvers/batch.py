@@ -23,6 +23,7 @@ class Batch(NamedTuple):
         sources: (B,) each face's data set, where 0 is the one whose conventions count.
         weights: (B,) how much of a face each picture counts as; an augmented copy is a fraction.
         seeds: (B,) for what is random about each face, whichever process it goes to.
+        covered: (B, L) 1 for a point that something covers, 0 for one in the open, and else NaN.
     """
 
     images: list[Tensor]
@@ -32,6 +33,7 @@ class Batch(NamedTuple):
     sources: Tensor | None = None
     weights: Tensor | None = None
     seeds: Tensor | None = None
+    covered: Tensor | None = None
 
     @classmethod
     def of(cls, examples: Sequence[Example], scheme: Scheme, **columns: Sequence[float]) -> "Batch":
@@ -58,7 +60,13 @@ class Batch(NamedTuple):
     def oriented(self, scheme: Scheme, mean_shape: Tensor | None = None) -> "Batch":
         """With left and right put right on every face, as `orient` does."""
         points, groups = orient(self.labels, scheme, mean_shape).tensor_split([len(scheme)], 1)
-        return self._replace(points=points, groups=None if self.groups is None else groups)
+        turned = self._replace(points=points, groups=None if self.groups is None else groups)
+        if self.covered is None or not scheme.can_mirror:
+            return turned
+        is_swapped = (points - self.points).nan_to_num().flatten(1).any(1, keepdim=True)
+        return turned._replace(
+            covered=self.covered[:, scheme.mirror].where(is_swapped, self.covered)
+        )
 
     def repeat_faces(self, times: int) -> "Batch":
         """Each face `times` times in a row."""

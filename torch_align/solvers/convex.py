@@ -39,3 +39,20 @@ def calibration(logits: Tensor, truths: Tensor) -> tuple[Tensor, Tensor]:
             [gain, shift], lambda: binary_cross_entropy_with_logits(logits * gain + shift, targets)
         )
     return gain.detach(), shift.detach()
+
+
+def gamma_deviance(guesses: Tensor, truths: Tensor) -> Tensor:
+    """A loss on logarithms that is least where each guess is that of the mean. NaN is unknown."""
+    gaps = (truths - guesses)[~truths.isnan()]
+    # A straight line takes over from the exponential before that can swamp a batch.
+    bent = gaps.clamp_max(3)
+    return (bent.exp() * (1 + gaps - bent) - gaps - 1).sum() / max(len(gaps), 1)
+
+
+def error_calibration(guesses: Tensor, truths: Tensor) -> tuple[Tensor, Tensor]:
+    """The gain and the (L,) shifts that make (N, L) logarithms those of the mean errors."""
+    with torch.inference_mode(False):
+        gain, shifts = guesses.new_ones(()), guesses.new_zeros(guesses.shape[1])
+        parameters = [gain.requires_grad_(), shifts.requires_grad_()]
+        minimise(parameters, lambda: gamma_deviance(guesses * gain + shifts, truths))
+    return gain.detach(), shifts.detach()

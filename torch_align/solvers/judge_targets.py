@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torch_align.geometry.boxes import box_size
 from torch_align.geometry.errors import failure_threshold, normalised_errors
+from torch_align.geometry.faces import error_units
 from torch_align.geometry.jitter import Jitter
 from torch_align.geometry.schemes import BOX_NORMALISER, Scheme
 from torch_align.models import Cascade, Judge
@@ -29,6 +30,8 @@ SURE = 10.0
 _JITTER, _STARTS = Jitter(shift=0.16, scale=0.22, roll=20), 3
 # In face sizes: how far finished shapes are bent, as they are on faces that the model has not seen.
 _BEND = 0.025
+# In `error_units`, the range that counts: beyond it a point is as good as right, or lost.
+_POINT_ERRORS = 0.1, 25.0
 
 
 def excess_errors(points: Tensor, labels: Tensor, scheme: Scheme) -> Tensor:
@@ -39,12 +42,28 @@ def excess_errors(points: Tensor, labels: Tensor, scheme: Scheme) -> Tensor:
     return errors.where(errors.isfinite(), by_size).where(box_size(boxes) > 0, torch.nan)
 
 
-def ideal_logits(errors: Tensor) -> Tensor:
+def _ideal_logits(errors: Tensor) -> Tensor:
     """A judge's (B, 2) logits for `excess_errors`; NaN where either answer will do."""
     good = (-_SHARPNESS * errors.log()).clamp_max(SURE).where(errors < _OFF_FACE, torch.nan)
     face = torch.full_like(errors, torch.nan)
     face[errors <= _ON_FACE], face[errors >= _OFF_FACE] = SURE, -SURE
     return torch.stack((good, face), 1)
+
+
+def point_errors(points: Tensor, labels: Tensor, scheme: Scheme) -> Tensor:
+    """(B, L) errors as a judge gives them: the logarithms, in `error_units`."""
+    errors = (points - labels).norm(dim=2) / error_units(points, scheme)
+    return errors.clamp(*_POINT_ERRORS).log()
+
+
+def ideal_outputs(points: Tensor, batch: Batch, scheme: Scheme) -> Tensor:
+    """All that a judge should say of (B, L, 2) results; NaN where the labels do not tell."""
+    errors = excess_errors(points, batch.targets(points, scheme), scheme)
+    misses = point_errors(points, batch.points.to(points), scheme)
+    covered = misses * torch.nan if batch.covered is None else batch.covered.to(points)
+    # Off its face, a point is not where its label is covered.
+    covered = (SURE * (2 * covered - 1)).where(errors[:, None] <= _ON_FACE, torch.nan)
+    return torch.cat((_ideal_logits(errors), misses, covered), 1)
 
 
 def judge_samples(cascade: Cascade, judge: Judge, batch: Batch, seed: int) -> Samples:
@@ -58,8 +77,6 @@ def judge_samples(cascade: Cascade, judge: Judge, batch: Batch, seed: int) -> Sa
     ).view(-1, 1, 1)
     weights = found.new_ones(len(found)) if batch.weights is None else batch.weights.to(found)
     for shapes in (found, found + _BEND * bends):
-        errors = excess_errors(shapes, batch.targets(shapes, cascade.scheme), cascade.scheme)
-        parts.append(
-            Samples(judge.features(pyramid, shapes), ideal_logits(errors), weights / 2 / _STARTS)
-        )
+        ideal = ideal_outputs(shapes, batch, cascade.scheme)[:, : judge.outputs]
+        parts.append(Samples(judge.features(pyramid, shapes), ideal, weights / 2 / _STARTS))
     return Samples(*(torch.stack(pair, 1).flatten(0, 1) for pair in zip(*parts, strict=True)))

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_align.geometry.faces import FIRST_POINT
 from torch_align.geometry.jitter import Jitter
 from torch_align.models import Cascade, Judge, Landmarker, Regressor
 from torch_align.models.regressors.memory import UPDATED_RANK
@@ -120,6 +121,8 @@ class Updater:
         cascade, rule = self.cascade, self.rule
         if index == JUDGE and self.judge is not None:
             samples = judge_samples(cascade, self.judge, batch, seed)
+            # Errors on faces that were just learned would make it too sure of each point.
+            samples.steps[:, FIRST_POINT:] = torch.nan
             self._keep(index, samples, batch, optimiser)
             return samples
         regressor = cascade.stages[index].regressor

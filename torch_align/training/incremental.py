@@ -115,7 +115,7 @@ class IncrementalFit(CascadeFit):
         fitting = [s for s in (declared, *SCHEMES.values()) if len(s) == batch.points.shape[1]]
         if fitting and fitting[0] != scheme:
             points, groups = scheme.adopt(batch.points, fitting[0]).tensor_split([len(scheme)], 1)
-            batch = batch._replace(points=points, groups=groups)
+            batch = batch._replace(points=points, groups=groups, covered=None)
         batch = super().checked(batch)
         if self.data:  # Its boxes suit the model already.
             return batch

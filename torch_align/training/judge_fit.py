@@ -14,6 +14,7 @@ from torch_align.data import Source
 from torch_align.evaluation.metrics import area_under_roc
 from torch_align.formats.model_card import ModelCard
 from torch_align.geometry.boxes import box_size
+from torch_align.geometry.faces import FACE, FIRST_POINT, GOOD, point_columns
 from torch_align.geometry.jitter import Jitter
 from torch_align.images.augmentation import Augmentation, Example, cut_out
 from torch_align.inference.aligner import Aligner
@@ -21,12 +22,11 @@ from torch_align.inference.loader import load
 from torch_align.models import Cascade, FaceDetector, Judge
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE
 from torch_align.models.detectors.face_detector import LOWEST_BAR, detections
-from torch_align.models.judge import FACE, GOOD
 from torch_align.models.regressors.memory import TRAINED_RANK
 from torch_align.solvers import MuonAdamW, NormalEquations
 from torch_align.solvers.batch import Batch
-from torch_align.solvers.convex import calibration
-from torch_align.solvers.judge_targets import SURE, excess_errors, judge_samples
+from torch_align.solvers.convex import calibration, error_calibration, gamma_deviance
+from torch_align.solvers.judge_targets import SURE, excess_errors, judge_samples, point_errors
 from torch_align.solvers.observation import starting_shapes
 from torch_align.solvers.statistics import summarise
 from torch_align.training.box_plan import BoxPlan
@@ -34,17 +34,20 @@ from torch_align.training.landmark_fit import LandmarkFit
 
 _SCENE_AUGMENTATION = Augmentation(roll=8, turn=0, sizes=(30, 110), occlusion=0.1, blur=0.008)
 _CANDIDATES, _MIN_FACE, _RANDOM_BOXES = 12, 22, 2
-_CALIBRATION_COPIES = 24
 # Errors far from the threshold say little by its side alone, so their size is learned too.
 _SIZE_WEIGHT = 0.15
+_ERROR_WEIGHT, _OCCLUSION_WEIGHT = 0.6, 2.0
+# On a face without marks: the chance that a point is covered, and how much such a face counts.
+_USUALLY_COVERED, _UNLABELLED_WEIGHT = 0.06, 0.15
 _BATCHES_TO_REMEMBER = 40
 
 
 class JudgeFit(LandmarkFit):
     """Teaches a `Judge` which of a trained model's results are good, and which are on no face.
 
-    It ends by calibrating the score on the data's validation faces, augmented. The model must not
-    have trained on those.
+    It also learns each point's error, and from marked labels and pasted things which are covered.
+    It ends by calibrating the score and the uncertainty on the data's validation faces, augmented.
+    The model must not have trained on those.
 
     Args:
         model: An `Aligner`, or the name or file of one. It gets the judge.
@@ -54,6 +57,7 @@ class JudgeFit(LandmarkFit):
             that the model's detector takes for faces.
         learning_rate: At its peak.
         detector: Replaces the model's detector, as in `load`.
+        calibration_copies: Augmented copies of each validation face.
 
     Examples:
         >>> JudgeFit("face68", epochs=3).judge.scheme.name
@@ -68,6 +72,7 @@ class JudgeFit(LandmarkFit):
         scenes: Source | None = None,
         learning_rate: float = 4e-3,
         detector: str | None = None,
+        calibration_copies: int = 24,
     ) -> None:
         loaded = model if isinstance(model, Aligner) else load(model, detector=detector)
         super().__init__(loaded.scheme)
@@ -85,8 +90,9 @@ class JudgeFit(LandmarkFit):
         self.loaded: Aligner
         loaded.judge = self.judge
         self.learning_epochs, self.scenes, self.learning_rate = epochs, scenes, learning_rate
+        self.calibration_copies = calibration_copies
         self._windows: list[list[Example]] = []
-        # Rows of the two logits and the error.
+        # Rows of the judge's outputs, each point's error, and the face's.
         self._judged = CatMetric(nan_strategy="disable")
 
     @property
@@ -117,7 +123,7 @@ class JudgeFit(LandmarkFit):
         if self.trainer.world_size > 1 or not (data := self.data):
             raise ValueError("a judge trains in one process, on a LandmarkDataModule")
         super().on_train_start()
-        self._calibration_data = data.varied_validation(_CALIBRATION_COPIES)
+        self._calibration_data = data.varied_validation(self.calibration_copies)
         self.loaded.to(self.device).eval()
         reader, cascade = self.judge.reader, self.loaded.landmarker
         if not reader.reference.any():
@@ -137,11 +143,10 @@ class JudgeFit(LandmarkFit):
             return None
         with self.full_precision():
             features, targets = self._samples(self.checked(batch), self.step_seed(batch_idx))
-        logits, known = self.judge.network(features).float(), ~targets.isnan()
-        entropy = binary_cross_entropy_with_logits(logits[known], targets[known].sigmoid())
-        sizes = targets[known[:, GOOD], GOOD]
-        misses = smooth_l1_loss(logits[known[:, GOOD], GOOD], sizes, reduction="sum")
-        loss = entropy + _SIZE_WEIGHT * misses / known.sum()
+        logits = self.judge.network(features).float()
+        loss = _score_loss(logits[:, :FIRST_POINT], targets[:, :FIRST_POINT])
+        if self.judge.outputs > FIRST_POINT:
+            loss = loss + _point_loss(logits, targets)
         self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(logits))
         return loss
 
@@ -158,21 +163,27 @@ class JudgeFit(LandmarkFit):
                 cascade, Batch.of(varied, self.scheme), 2, Jitter(), seed
             )
             features.append(self.judge.features(pyramid, cascade.refine(pyramid, start)[-1]))
-            targets.append(seen.new_tensor([torch.nan, logit]).expand(len(start), 2))
+            targets.append(seen.new_full((len(start), self.judge.outputs), torch.nan))
+            targets[-1][:, FACE] = logit
         return torch.cat(features), torch.cat(targets)
 
     def finalise(self) -> None:
-        """Calibrate the score."""
+        """Calibrate the score and the uncertainty."""
         if self.learning_epochs:
             self._remember()
         for batch in self._calibration_data:
             self.shapes(self.checked(batch))
-        logits, errors = self._take_judged()
+        logits, misses, errors = self._take_judged()
         on_face = logits[:, FACE] > 0
-        gain, shift = calibration(logits[on_face, GOOD], errors[on_face] <= 1)
+        self._rescale(GOOD, *calibration(logits[on_face, GOOD], errors[on_face] <= 1))
+        if self.judge.outputs > FIRST_POINT:
+            columns = slice(FIRST_POINT, FIRST_POINT + len(self.scheme))
+            self._rescale(columns, *error_calibration(logits[on_face, columns], misses[on_face]))
+
+    def _rescale(self, rows: int | slice, gain: Tensor, shift: Tensor) -> None:
         output = self.judge.network.output
-        output.weight[GOOD] *= gain.item()
-        output.bias[GOOD] = output.bias[GOOD] * gain.item() + shift.item()
+        output.weight[rows] *= gain.item()
+        output.bias[rows] = output.bias[rows] * gain.item() + shift.to(output.bias)
 
     def _remember(self) -> None:
         """Keep the statistics of the samples, which an update replays."""
@@ -192,21 +203,42 @@ class JudgeFit(LandmarkFit):
             located.points, batch.targets(located.points, self.scheme), self.scheme
         )
         assert located.logits is not None
-        self._judged.update(torch.cat((located.logits, errors[:, None]), 1))
+        misses = point_errors(located.points, batch.points.to(errors), self.scheme)
+        self._judged.update(torch.cat((located.logits, misses, errors[:, None]), 1))
         return located.points[None]
 
-    def _take_judged(self) -> tuple[Tensor, Tensor]:
-        rows = self._judged.compute().view(-1, 3).cpu()
+    def _take_judged(self) -> tuple[Tensor, Tensor, Tensor]:
+        width = self.judge.outputs
+        rows = self._judged.compute().view(-1, width + len(self.scheme) + 1).cpu()
         self._judged.reset()
-        return rows[:, :2], rows[:, 2]
+        return rows[:, :width], rows[:, width:-1], rows[:, -1]
 
     def _log_report(self, split: str) -> None:
         super()._log_report(split)
         if self._judged.update_called:
-            logits, errors = self._take_judged()
+            logits, _, errors = self._take_judged()
             # Few plain faces fail, so the worst tenth stands in for failures.
             is_good = errors < errors.nanquantile(0.9)
             self.log(f"{split}/auroc", area_under_roc(logits[:, GOOD], is_good))
+
+
+def _score_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    known = ~targets.isnan()
+    entropy = binary_cross_entropy_with_logits(logits[known], targets[known].sigmoid())
+    sizes = targets[known[:, GOOD], GOOD]
+    misses = smooth_l1_loss(logits[known[:, GOOD], GOOD], sizes, reduction="sum")
+    return entropy + _SIZE_WEIGHT * misses / known.sum()
+
+
+def _point_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    (errors, covered), (misses, marks) = point_columns(logits), point_columns(targets)
+    is_on_face = (targets[:, FACE, None] > 0) & ~misses.isnan()
+    # Alike for all of a face's points, or those under pasted things would seem to be most of them.
+    weights = is_on_face * torch.where((marks < 0).any(1, keepdim=True), 1, _UNLABELLED_WEIGHT)
+    chances = marks.sigmoid().nan_to_num(_USUALLY_COVERED)
+    entropy = binary_cross_entropy_with_logits(covered, chances, weights, reduction="sum")
+    occlusion = entropy / weights.sum().clamp_min(1)
+    return _ERROR_WEIGHT * gamma_deviance(errors, misses) + _OCCLUSION_WEIGHT * occlusion
 
 
 def _scene_windows(source: Source, validation: float, model: Aligner) -> list[list[Example]]:
@@ -222,8 +254,10 @@ def _scene_windows(source: Source, validation: float, model: Aligner) -> list[li
             corners = random.random((_RANDOM_BOXES, 2)) * (size - sides)
             tried = torch.tensor(np.hstack((corners, corners + sides)), dtype=torch.float32)
             if isinstance(model.detector, FaceDetector):
-                bars = [LOWEST_BAR] * len(model.detector.bars)
-                *_, found = model.detector.search(picture.rgb(), DEFAULT_MIN_FACE, bars)
+                # The last network is slow, and would leave few.
+                bars = [LOWEST_BAR / 2, 2 * LOWEST_BAR][: len(model.detector.bars)]
+                levels = model.detector.pyramid(picture.rgb(), DEFAULT_MIN_FACE)
+                found = model.detector.search(levels, bars)
                 tried = torch.cat((tried, detections(found[:_CANDIDATES]).boxes))
             empty = tried[(box_iou(tried, torch.from_numpy(boxes)) < 0.05).all(1)].numpy()
             others += [cut_out(picture, unlabelled, box, largest) for box in empty]

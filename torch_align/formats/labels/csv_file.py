@@ -16,6 +16,7 @@ from torch_align.formats.labels.tables import LabelError, Row, column_key, read_
 from torch_align.geometry.schemes import Scheme
 
 _BOX_COLUMNS = ["box_x0", "box_y0", "box_x1", "box_y1"]
+_POINT_FIELDS = ("occlusion", "uncertainty")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", " ")
 
 
@@ -82,9 +83,9 @@ class CsvWriter(TextWriter):
         which = ["frame", "id"] if self.tracking else ["face"]
         facts = ["image", *which, "score", *_BOX_COLUMNS, "yaw", "pitch", "roll", "hidden"]
         mark = byte_order_mark([*names, *map(self._name, self.names)]) if self.output else ""
-        return mark + csv_line(
-            *facts, *(f"{name}_{axis}" for name in names for axis in "xy"), "confidence"
-        )
+        points = (f"{name}_{axis}" for name in names for axis in "xy")
+        judged = (f"{name}_{field}" for field in _POINT_FIELDS for name in names)
+        return mark + csv_line(*facts, *points, "confidence", *judged)
 
     def entries(self, record: Record) -> list[str]:
         name, lines = self._name(Path(record.get("image") or record["video"])), []
@@ -93,5 +94,7 @@ class CsvWriter(TextWriter):
             facts = [face["score"], *face["box"], *face.get("pose", [""] * 3)]
             points = (value for point in face["points"] for value in point)
             hidden = " ".join(map(str, face["hidden"]))
-            lines.append(csv_line(name, *which, *facts, hidden, *points, face["confidence"]))
+            judged = (v for key in _POINT_FIELDS for v in face.get(key, [""] * len(self.scheme)))
+            cells = *facts, hidden, *points, face["confidence"], *judged
+            lines.append(csv_line(name, *which, *cells))
         return lines

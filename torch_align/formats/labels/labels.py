@@ -32,6 +32,8 @@ class LabelledFace:
         source: Its data set's number, where several are mixed.
         origin: Where its labels are: a file, and the line if one holds them all.
         lines: Otherwise, each point's line.
+        marks: (L, 3) the points as they were read, and 1 for each that is behind something, if
+            the data set marks those. As places, they hold in any order or scheme.
     """
 
     root: Path
@@ -42,6 +44,15 @@ class LabelledFace:
     source: int = 0
     origin: str = ""
     lines: Sequence[int] = ()
+    marks: Array | None = None
+
+    @property
+    def occlusion(self) -> Array:
+        """(L,) 1 for a point that is covered, 0 for one that is not, and NaN where unknown."""
+        if self.marks is None:
+            return np.full(len(self.points), np.nan, np.float32)
+        is_same = (self.points[:, None] == self.marks[:, :2]).all(2)
+        return np.where(is_same.any(1), self.marks[is_same.argmax(1), 2], np.nan)
 
     @property
     def path(self) -> Path:

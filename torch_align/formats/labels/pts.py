@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +27,8 @@ from torch_align.images.picture import IMAGE_SUFFIXES
 # Beside .pts files that are not beside their pictures: which picture each belongs to.
 _INDEX = "pictures.csv"
 _INDEX_COLUMNS = ["points", "image"]
+# With fewer faces that mark a covered point, the others cannot be taken to have none.
+_MARKED_SHARE = 0.05
 _TEST_FOLDERS = {"test", "testset", "ibug", "01_indoor", "02_outdoor"}
 
 
@@ -34,8 +37,8 @@ def read_pts(path: Path) -> Array:
     return _points_and_lines(path, signs_mark=True)[0]
 
 
-def _points_and_lines(path: Path, signs_mark: bool) -> tuple[Array, list[int]]:
-    """The (L, 2) 0-based points of a .pts file, whose own are 1-based, and their lines.
+def _points_and_lines(path: Path, signs_mark: bool) -> tuple[Array, list[int], Array]:
+    """A .pts file's (L, 2) points, made 0-based, their lines, and (L,) which are covered.
 
     A line of "-1 -1" or "nan nan" has no label. With `signs_mark`, a line with both signs flipped
     is a point behind something, as MERL-RAV writes it.
@@ -56,9 +59,9 @@ def _points_and_lines(path: Path, signs_mark: bool) -> tuple[Array, list[int]]:
     array = np.array(points, np.float32).reshape(-1, 2)
     array[(array == -1).all(1) | np.isnan(array).any(1)] = np.nan
     # Where one coordinate alone is negative, points really are outside the picture.
-    if signs_mark and not ((array < 0).sum(1) == 1).any():
-        array = np.abs(array)
-    return array - 1, lines
+    signs_mark &= not ((array < 0).sum(1) == 1).any()
+    is_covered = (array[:, 0] < 0) & signs_mark
+    return np.where(is_covered[:, None], -array, array) - 1, lines, is_covered
 
 
 def _is_index(path: Path) -> bool:
@@ -89,7 +92,7 @@ def find(root: Path) -> list[Path]:
 
 
 def read(root: Path, scheme: Scheme | None) -> Labels:
-    files, faces = list(find_files(root)), []
+    files, faces, marked = list(find_files(root)), [], 0
     listed: dict[str, Path] = {}
     pictures: dict[str, list[Path]] = {}
     for file in files:
@@ -105,9 +108,13 @@ def read(root: Path, scheme: Scheme | None) -> Labels:
             raise LabelError(f"{label}: needs one picture of its name, but has {len(beside)}")
         folders = (part.lower() for part in label.relative_to(root).parts[:-1])
         split: Split = "test" if _TEST_FOLDERS.intersection(folders) else "train"
-        points, lines = _points_and_lines(label, signs_mark=not indexed)
+        points, lines, is_covered = _points_and_lines(label, signs_mark=not indexed)
         name = beside[0].relative_to(root).as_posix()
-        faces.append(LabelledFace(root, name, points, split, origin=str(label), lines=lines))
+        place, marks = str(label), np.column_stack((points, is_covered))
+        marked += bool(is_covered.any())
+        faces.append(LabelledFace(root, name, points, split, None, 0, place, lines, marks))
+    if marked <= _MARKED_SHARE * len(faces):
+        faces = [replace(face, marks=None) for face in faces]
 
     counts = Counter(len(face.points) for face in faces)
     choices = [scheme] if scheme else list(SCHEMES.values())

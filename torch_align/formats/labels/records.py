@@ -1,9 +1,10 @@
-"""What the formats of a single file share: finding it, its scheme, its boxes and its pictures."""
+"""What the formats of listed faces share: finding files, and their scheme, boxes and pictures."""
 
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from torch_align.arrays import Array
-from torch_align.formats.labels.labels import LabelledFace, Labels
+from torch_align.formats.labels.labels import LabelledFace, Labels, Split
 from torch_align.formats.labels.results import Record
 from torch_align.formats.labels.tables import LabelError, column_key, open_text
 from torch_align.geometry.schemes import SCHEMES, Scheme
@@ -22,12 +23,36 @@ _Face = TypeVar("_Face")
 
 
 class ListedFace(NamedTuple):
-    """A face as its file has it: a picture's name, (L, 2) points, a (4,) box, and the place."""
+    """A face as its file has it: a picture's name, (L, 2) points, a (4,) box, and the place.
+
+    `names` are its points' own, in formats where each face may have other ones.
+    """
 
     picture: str
     points: Array
     box: Array | None
     where: str
+    split: Split = "train"
+    names: tuple[str, ...] = ()
+
+
+def split_named(subset: str) -> Split:
+    """The part that a tool's name for a subset means, such as "Test", "valid" or "val2017"."""
+    words = set(re.findall("[a-z]+", subset.lower()))
+    if words & {"test", "testing", "testset"}:
+        return "test"
+    return "validation" if words & {"val", "valid", "validation"} else "train"
+
+
+def joined(files: Iterable[tuple[Path, Iterable[ListedFace]]]) -> Iterator[ListedFace]:
+    """The faces of an export's files, no two of which may label one picture."""
+    owners: dict[str, Path] = {}
+    for path, faces in files:
+        for face in faces:
+            if (other := owners.setdefault(face.picture, path)) != path:
+                cause = f"{face.picture} is also labelled in {other}; name the file to use"
+                raise LabelError(f"{face.where}: {cause}")
+            yield face
 
 
 def files_with(root: Path, suffix: str, pattern: str = "") -> list[Path]:
@@ -64,15 +89,20 @@ def naming_errors(where: str) -> Iterator[None]:
 
 
 def to_labels(
-    path: Path, listed: Iterable[ListedFace], names: Sequence[str], scheme: Scheme | None
+    path: Path,
+    listed: Iterable[ListedFace],
+    names: Sequence[str],
+    scheme: Scheme | None,
+    bones: Iterable[Sequence[int]] = (),
 ) -> Labels:
     """The faces of a file that have any points, in the order of their scheme.
 
     Args:
-        path: The file.
+        path: The file, or the folder of an export of several.
         listed: Its faces.
         names: Its names for the points, if it has any.
         scheme: The scheme that was asked for, if any.
+        bones: The pairs of points, from 0, that it joins: the outlines of a scheme of its own.
     """
     faces = [face for face in listed if not np.isnan(face.points).all()]
     if not faces:
@@ -88,8 +118,9 @@ def to_labels(
         for face in faces:
             face.points[:] = face.points[order]
     root = _pictures_folder(path, faces)
-    return scheme or named or _scheme_of(faces, names, path.stem), [
-        LabelledFace(root, face.picture, face.points, "train", box, origin=face.where)
+    scheme = scheme or named or _scheme_of(faces, names, path.absolute().stem, bones)
+    return scheme, [
+        LabelledFace(root, face.picture, face.points, face.split, box, origin=face.where)
         for face, box in zip(faces, _boxes(faces), strict=True)
     ]
 
@@ -99,9 +130,23 @@ def sample(faces: list[_Face]) -> list[_Face]:
     return faces[:: len(faces) // _MAX_SAMPLE + 1]
 
 
-def _scheme_of(faces: list[ListedFace], names: Sequence[str], title: str) -> Scheme:
+def _scheme_of(
+    faces: list[ListedFace], names: Sequence[str], title: str, bones: Iterable[Sequence[int]]
+) -> Scheme:
     guess = recognise_scheme(np.array([face.points for face in sample(faces)]))
-    return guess if guess in SCHEMES.values() or not names else Scheme(title, list(names))
+    # Five named parts of an animal may well lie as a face's five points do.
+    is_named = faces[0].names and not all(re.search(r"\d", name) for name in names)
+    if guess in SCHEMES.values() and not is_named:
+        return guess
+    own = Scheme(title, list(names)) if names else guess
+    outlines: list[list[int]] = []
+    for start, end in bones:
+        if not (0 <= start < len(own) and 0 <= end < len(own)):
+            return own  # Numbered in some other way. Outlines are only drawn.
+        if not outlines or outlines[-1][-1] != start:
+            outlines.append([start])
+        outlines[-1].append(end)
+    return replace(own, outlines=outlines)
 
 
 def _boxes(faces: list[ListedFace]) -> list[Array | None]:
@@ -138,7 +183,7 @@ def _has_box(face: ListedFace) -> bool:
 
 def _pictures_folder(path: Path, faces: list[ListedFace]) -> Path:
     """The folder that the names start from: the file's own, unless the pictures are not there."""
-    folder = path.absolute().parent
+    folder = path.absolute() if path.is_dir() else path.absolute().parent
     for face in faces[:20]:
         if (folder / face.picture).is_file():
             return folder

@@ -28,6 +28,7 @@ def face_records(faces: Faces) -> list[Record]:
     columns |= {"confidence": (faces.confidence, 4)}
     columns |= {"pose": (faces.pose, 1), "view": (faces.view, 0), "fitness": (faces.fitness, 4)}
     columns |= {"points": (faces.points, 2)}
+    columns |= {"occlusion": (faces.occlusion, 2), "uncertainty": (faces.uncertainty, 2)}
     lists = {
         name: (values.cpu().double().round(decimals=digits) if digits else values).tolist()
         for name, (values, digits) in columns.items()
