@@ -18,6 +18,7 @@ from types import ModuleType
 
 _COMMANDS = {
     "predict": "find the landmarks in pictures and videos",
+    "label": "label pictures with a teacher, to train a faster model on",
     "fit": "train a model from a config",
     "update": "teach a model more faces, in seconds",
     "evaluate": "score a model on labelled faces",

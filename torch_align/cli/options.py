@@ -22,6 +22,14 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--device", default="cpu", help="such as cuda (default: %(default)s)")
 
 
+def add_picture_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    overlays = "write overlays here (default: %(const)s)"
+    add("--draw", nargs="?", type=Path, const=Path("overlays"), metavar="FOLDER", help=overlays)
+    smallest = "the smallest face to find (default: %(default)s)"
+    add("--min-face", type=float, default=40, metavar="PIXELS", help=smallest)
+
+
 def add_model_and_data(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", help=MODEL_HELP)

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from torch_align.cli.options import MODEL_HELP, add_model_options
+from torch_align.cli.options import MODEL_HELP, add_model_options, add_picture_options
 from torch_align.names import DEFAULT_MODEL
 
 
@@ -12,8 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs = "pictures, folders of them, videos, or a camera's index"
     add("inputs", nargs="+", type=Path, metavar="PATH", help=inputs)
     add("--model", default=DEFAULT_MODEL, help=f"{MODEL_HELP} (default: %(default)s)")
-    overlays = "write overlays here (default: %(const)s)"
-    add("--draw", nargs="?", type=Path, const=Path("overlays"), metavar="FOLDER", help=overlays)
     files = "a .json, .jsonl, .csv, .coco.json or .xml file (default: print JSON)"
     add("--output", "--out", type=Path, metavar="FILE", help=files)
     formats = ("json", "jsonl", "csv", "coco", "pts", "xml")
@@ -25,10 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-smoothing", action="store_true", help="leave points as each frame gives them")
     box = "a face's box, in place of the detector; may be repeated"
     add("--box", nargs=4, type=float, action="append", metavar=("X0", "Y0", "X1", "Y1"), help=box)
-    smallest = "the smallest face to find (default: %(default)s)"
-    add("--min-face", type=float, default=40, metavar="PIXELS", help=smallest)
     add("--min-score", type=float, default=0, metavar="SCORE", help="drop faces that score less")
     add("--max-faces", type=int, metavar="N", help="keep the N best faces of each picture")
+    add_picture_options(parser)
     add_model_options(parser)
 
 
