@@ -48,7 +48,7 @@ def face68(**options: _Any) -> "_Aligner":
 
 
 def face68_accurate(**options: _Any) -> "_Aligner":
-    """68 landmarks with the lowest error, by a cascade that ends in a ResNet."""
+    """68 landmarks with the lowest error, by a cascade that ends in a transformer; needs timm."""
     return _load("face68_accurate", **options)
 
 

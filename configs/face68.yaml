@@ -1,4 +1,4 @@
-# The HOG stages of face68 and face68_accurate. `make face68` makes the model-labelled faces first.
+# The first round of face68. `make face68` makes the model-labelled faces first.
 seed_everything: 0
 description: >-
   68 landmarks by a cascade of small networks over HOG features. Trained on parts of 300-W (Sagonas

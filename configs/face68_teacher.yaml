@@ -1,4 +1,4 @@
-# The first round of face68_accurate's ResNet stage, which labels MTFL's faces. See the Makefile.
+# A ResNet stage, which labels MTFL's faces for face68. See the Makefile.
 seed_everything: 0
 model:
   class_path: torch_align.GradientFit

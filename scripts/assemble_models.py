@@ -1,11 +1,9 @@
-"""Make the shipped networks from the trained cascade and the teacher.
+"""Make a shipped network from a trained one, and record its figures.
 
-face68 starts as the cascade without its fifth stage: the last does most of its work.
-face68_accurate is the whole cascade and then the teacher's last stage, whose share of the result
-is chosen on the validation faces.
+A cascade of HOG stages loses its fifth, since the last does most of that one's work. One that ends
+in a transformer has it rounded to 8 bits, and its share of the result chosen on validation faces.
 
-    python scripts/assemble_models.py CASCADE data/300w --out face68.safetensors
-    python scripts/assemble_models.py CASCADE data/300w --teacher TEACHER --out accurate.safetensors
+    python scripts/assemble_models.py runs/cascade.safetensors data/300w --out face68.safetensors
 """
 
 import argparse
@@ -14,39 +12,32 @@ import torch_align
 from torch_align.formats.model_file import check_destination
 
 SPARE_STAGE = 4
-TRUSTS = (0.3, 0.4, 0.5, 0.6, 0.7)
+TRUSTS = (0.6, 0.7, 0.8, 0.9)
 FIGURES = ("nme", "std", "auc", "failure_rate")
-ADDITION = (
-    " A last stage votes on the points with part of a ResNet-18, which started from torchvision's"
-    " ImageNet weights."
-)
 
 
-def add_teacher(model: torch_align.Aligner, teacher: torch_align.Aligner, root: str) -> None:
-    cascade, voting = model.landmarker, teacher.landmarker.stages[-1]
-    cascade.stages.append(voting)
-    cascade.margin = max(cascade.margin, teacher.landmarker.margin)
+def finish_transformer(model: torch_align.Aligner, root: str) -> None:
+    voting = model.landmarker.stages[-1].regressor
+    voting.quantise()
 
     def error(trust: float) -> float:
-        voting.regressor.trust = trust
+        voting.trust = trust
         return torch_align.evaluate(model, root, split="validation")["nme"]
 
-    voting.regressor.trust = min(TRUSTS, key=error)
-    model.card.description += ADDITION
-    model.card.recipe["last_stage"] = {**teacher.card.recipe, "trust": voting.regressor.trust}
+    voting.trust = min(TRUSTS, key=error)
+    model.card.recipe["trust"] = voting.trust
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cascade", help="the model that configs/face68.yaml trains")
+    parser.add_argument("cascade", help="the trained model")
     parser.add_argument("root", help="the data set that it was trained on")
-    parser.add_argument("--teacher", help="a model that ends in a VotingResNet")
     parser.add_argument("--out", required=True, help="the new .safetensors file")
     arguments = parser.parse_args()
     check_destination(arguments.out, "--out")
     model = torch_align.load(arguments.cascade)
-    if arguments.teacher:
-        add_teacher(model, torch_align.load(arguments.teacher), arguments.root)
+    if isinstance(model.landmarker.stages[-1].regressor, torch_align.VotingViT):
+        finish_transformer(model, arguments.root)
     else:
         del model.landmarker.stages[SPARE_STAGE]
         model.card.recipe["stages_dropped"] = [SPARE_STAGE]

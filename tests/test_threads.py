@@ -110,7 +110,7 @@ def test_no_public_call_starts_openmp(aligner, photo, photo_face, tmp_path):
         "predict": lambda: aligner.predict(photo).pose,
         "a tensor": lambda: aligner.predict(half),
         "a list": lambda: aligner.predict([photo] * 2, [None, boxes.expand(20, 4)]),
-        "a ResNet": lambda: torch_align.load("face68_accurate").predict(photo, boxes),
+        "a transformer": lambda: torch_align.load("face68_accurate").predict(photo, boxes),
         "MTCNN": lambda: torch_align.load("mtcnn").predict(photo, min_face=150),
         "track": lambda: list(aligner.track([photo] * 2)),
         "crop_faces": lambda: torch_align.crop_faces(photo, photo_face, "ffhq"),

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from functools import cache
+from typing import Any, Self
 
 import safetensors.torch
 import torch
@@ -50,11 +51,17 @@ class _EightBitLinear(nn.Module):
         return torch.addcmul(self.bias.to(dtype), sums, self.scale.to(dtype))
 
 
+def _resample_positions(trunk: Any, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """So that weights learned on a crop of another size are a start for this one."""
+    from timm.layers import resample_abs_pos_embed
+
+    if (name := f"{prefix}pos_embed") in state:
+        state[name] = resample_abs_pos_embed(state[name], list(trunk.patch_embed.grid_size))
+
+
 @register
 class VotingViT(Regressor):
     """DINOv2-small's first blocks over a `Crop`. The cells near each point vote on its place.
-
-    It needs the timm package.
 
     Args:
         blocks: How many of the 12 are kept.
@@ -64,6 +71,8 @@ class VotingViT(Regressor):
         mirror: Each point's partner, as `Scheme.mirror` has them. With it, the result outside
             training is the mean of the crop's and its mirror image's, in twice the time.
         eight_bit: Whether `quantise` has been called.
+        trust: Outside training, the share of the step that is taken. Under 1, the result is a
+            mean of this network's and the earlier stages', whose errors partly cancel.
     """
 
     updatable = False
@@ -76,14 +85,16 @@ class VotingViT(Regressor):
         reach: float = 2.5,
         mirror: list[int] | None = None,
         eight_bit: bool = False,
+        trust: float = 1.0,
     ) -> None:
         super().__init__()
         check_range("blocks", blocks, 1, _BLOCKS)
         check_range("frozen", frozen, 0, blocks)
         check_range("width", width, 1)
         check_range("reach", reach, 0.1)
+        check_range("trust", trust, 1e-3, 1)
         self.blocks, self.frozen, self.width, self.reach = blocks, frozen, width, reach
-        self.mirror, self.eight_bit = mirror, eight_bit
+        self.mirror, self.eight_bit, self.trust = mirror, eight_bit, trust
         # Early blocks know where an edge is, and late ones whose it is.
         self.taps = sorted({blocks * third // 3 for third in (1, 2, 3)})
 
@@ -114,8 +125,17 @@ class VotingViT(Regressor):
         self.cells = nn.Linear(len(self.taps) * _CHANNELS, 4 * self.width)
         self.mix = nn.Sequential(nn.GELU(), nn.Conv2d(self.width, self.width, 3, 1, 1), nn.GELU())
         self.votes = nn.Conv2d(self.width, 3 * features.landmarks, 1)
+        self.trunk.register_load_state_dict_pre_hook(_resample_positions)
+        self.train(self.training)
         if self.eight_bit:
             self.quantise()
+
+    def train(self, mode: bool = True) -> Self:
+        # On a CPU, the fused attention's backward pass makes a step 40% longer.
+        for module in self.modules():
+            if hasattr(module, "fused_attn"):
+                module.fused_attn = not mode  # type: ignore[assignment]
+        return super().train(mode)
 
     def quantise(self) -> None:
         """Round the matrices to 8 bits, for a quarter of the size. They then no longer learn."""
@@ -127,17 +147,11 @@ class VotingViT(Regressor):
 
     def load_pretrained(self, path: str) -> None:
         """Start from DINOv2-small's weights, named as timm names them."""
-        from timm.layers import resample_abs_pos_embed
-
         wanted, weights = self.trunk.state_dict(), safetensors.torch.load_file(path)
         if missing := [name for name in wanted if name not in weights]:
             raise ValueError(f"pretrained: {path} is not DINOv2-small: it has no {missing[0]}")
-        grid = list(self.trunk.patch_embed.grid_size)
-        resized = {
-            "patch_embed.proj.weight": weights["patch_embed.proj.weight"].sum(1, keepdim=True),
-            "pos_embed": resample_abs_pos_embed(weights["pos_embed"], grid),
-        }
-        self.trunk.load_state_dict({name: weights[name] for name in wanted} | resized)
+        grey = {"patch_embed.proj.weight": weights["patch_embed.proj.weight"].sum(1, keepdim=True)}
+        self.trunk.load_state_dict({name: weights[name] for name in wanted} | grey)
 
     @property
     def output_layer(self) -> None:
@@ -172,7 +186,8 @@ class VotingViT(Regressor):
         with torch.autocast("cpu", torch.bfloat16) if is_short else nullcontext():
             maps = self._maps(pixels).to(places.dtype)
         cells = (places - (_CELL - 1) / 2) / _CELL
-        return _CELL * self.step * count_votes(maps, cells, self.reach, self.training)
+        gain = _CELL * self.step * (1 if self.training else self.trust)
+        return gain * count_votes(maps, cells, self.reach, self.training)
 
     def _maps(self, pixels: Tensor) -> Tensor:
         trunk = self.trunk
