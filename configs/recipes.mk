@@ -9,7 +9,7 @@ REGRESSOR ?= hog
 # `make NAME` retrains a shipped model from the data sets under data/, into runs/NAME.safetensors.
 $(MODELS): %: runs/%.safetensors
 
-runs/%.safetensors: configs/%.yaml | $(VENV)/.installed-training
+runs/%.safetensors: configs/%.yaml | $(VENV)/.installed
 	$(FIT) --config $< --output $@ --test true
 
 runs/cascade.safetensors: configs/face68.yaml runs/mtfl68
@@ -28,7 +28,7 @@ runs/face68.safetensors: configs/judge.yaml runs/face68_unjudged.safetensors
 CALIBRATE = $(FIT) --config configs/judge.yaml --config configs/second_round/judge.yaml --model.model $< --output $@
 
 runs/face68_accurate.safetensors: runs/face68_accurate_unjudged.safetensors runs/face68.safetensors
-	$(CALIBRATE)
+	$(CALIBRATE) --model.calibration_copies 8
 
 runs/face68_linear.safetensors: runs/face68_linear_unjudged.safetensors runs/face68.safetensors
 	$(CALIBRATE) --data.root data/aflw --data.exclude '[]'
@@ -39,8 +39,15 @@ runs/face68_multiview.safetensors: runs/multiview_$(REGRESSOR).safetensors runs/
 runs/face68_linear_unjudged.safetensors: configs/face68_linear.yaml | $(VENV)/.installed
 	$(FIT) --config $< --output $@ --test true
 
-runs/face68_accurate_unjudged.safetensors: runs/cascade.safetensors runs/teacher_second_round.safetensors
-	$(BIN)/python scripts/assemble_models.py $< data/300w --teacher $(word 2,$^) --out $@
+runs/face68_accurate_unjudged.safetensors: runs/transformer_second_round.safetensors
+	$(BIN)/python scripts/assemble_models.py $< data/300w --out $@
+
+runs/transformer.safetensors: configs/face68_accurate.yaml runs/face68.safetensors
+	$(BIN)/hf download timm/vit_small_patch14_dinov2.lvd142m model.safetensors --local-dir runs/dinov2
+	$(FIT) --config $< --model.after $(word 2,$^) --output $@
+
+runs/transformer_second_round.safetensors: configs/second_round/face68_accurate.yaml runs/transformer.safetensors
+	$(FIT) --config configs/face68_accurate.yaml --config $< --model.after runs/face68.safetensors --output $@
 
 runs/multiview_%.safetensors: configs/views/%.yaml runs/mtfl68
 	for yaw in 0 45 90; do \
@@ -48,8 +55,10 @@ runs/multiview_%.safetensors: configs/views/%.yaml runs/mtfl68
 	done
 	$(FIT) --config configs/face68_multiview.yaml --model.starts $(if $(filter hog,$*),1,5) --output $@ --test true
 
-runs/teacher.safetensors: configs/face68_teacher.yaml | $(VENV)/.installed-training
+runs/resnet18/model.safetensors: | $(VENV)/.installed
 	$(BIN)/hf download timm/resnet18.tv_in1k model.safetensors --local-dir runs/resnet18
+
+runs/teacher.safetensors: configs/face68_teacher.yaml runs/resnet18/model.safetensors
 	$(FIT) --config $< --output $@
 
 runs/mtfl68: runs/teacher.safetensors
@@ -57,21 +66,15 @@ runs/mtfl68: runs/teacher.safetensors
 	$(BIN)/python scripts/label_faces.py $< data/mtfl --out $@.part
 	mv $@.part $@
 
-runs/teacher_second_round.safetensors: configs/second_round/face68_teacher.yaml runs/mtfl68
-	$(FIT) --config configs/face68_teacher.yaml --config $< --output $@
-
 # The detector's networks in turn, since each learns from the mistakes of those before it.
 DETECTOR = $(FIT) --config configs/detector.yaml --output $@
 
 runs/detector_0.safetensors: configs/detector.yaml | $(VENV)/.installed
-	$(DETECTOR) --model.networks [0] --trainer.max_epochs 6
+	$(DETECTOR) --model.networks [0] --trainer.max_epochs 14
 
 runs/detector_1.safetensors: runs/detector_0.safetensors
-	$(DETECTOR) --start $< --model.networks [1] --trainer.max_epochs 5
+	$(DETECTOR) --start $< --model.networks [1] --trainer.max_epochs 8
 
-runs/detector.safetensors: runs/detector_1.safetensors
-	$(DETECTOR) --start $< --model.networks [2] --trainer.max_epochs 9 --test true
-
-$(VENV)/.installed-training: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet huggingface_hub
-	touch $@
+runs/detector.safetensors: runs/detector_1.safetensors runs/resnet18/model.safetensors
+	$(DETECTOR) --start $< --model.networks [2] --model.resnet $(word 2,$^) --data.batch_size 12 \
+		--trainer.max_epochs 8 --test true

@@ -9,6 +9,7 @@ import torch
 import torch_align
 from torch_align import IBUG68, Source
 from torch_align.data import FaceSet
+from torch_align.data.boxes import stacked_boxes, stacked_points
 from torch_align.evaluation.detection import DetectionTally
 from torch_align.evaluation.evaluate import face_errors
 from torch_align.evaluation.metrics import area_under_roc
@@ -34,30 +35,35 @@ def detected(aligner, root, call="predict"):
 
 @cache
 def scored(name, root):
-    return torch_align.evaluate(torch_align.load(name), root)
+    """Each test face's error and score. Once, since face68_accurate takes most of a minute."""
+    faces, aligner = FaceSet(root).split("test"), torch_align.load(name)
+    found = aligner.predict([face.path for face in faces], [face.box for face in faces])
+    points, scores = (torch.cat([getattr(f, key) for f in found]) for key in ("points", "scores"))
+    return normalised_errors(points, stacked_points(faces), stacked_boxes(faces), IBUG68), scores
 
 
 @pytest.mark.parametrize(
     ("name", "folders", "most"),
     [
         ("face68", ("lfpw", "helen", "ibug"), 3.60),
+        missed("face68", ("lfpw", "helen", "ibug"), 3.30, figure=3.51),
         ("face68", ("ibug",), 5.9),
         ("face68_linear", ("lfpw", "helen", "ibug"), 4.35),
         ("face68_linear", ("lfpw", "helen"), 3.40),
-        missed("face68_accurate", ("lfpw", "helen", "ibug"), 3.30, figure=3.35),
+        ("face68_accurate", ("lfpw", "helen", "ibug"), 3.30),
+        missed("face68_accurate", ("lfpw", "helen", "ibug"), 3.10, figure=0),
     ],
 )
 def test_300w_error(real_data, name, folders, most):
-    parts = scored(name, real_data / "300w")["folders"]
-    parts = [part for folder, part in parts.items() if folder.startswith(folders)]
-    assert np.average([p["nme"] for p in parts], weights=[p["faces"] for p in parts]) <= most
+    chosen = [face.name.startswith(folders) for face in FaceSet(real_data / "300w").split("test")]
+    assert scored(name, real_data / "300w")[0][chosen].mean() <= most
 
 
 @pytest.mark.parametrize("name", ["face68", "face68_accurate", "face68_linear"])
 def test_the_cards_figure_is_true(real_data, name):
-    report, figures = scored(name, real_data / "300w"), torch_align.load(name).card.figures
-    assert report["faces"] == 689
-    assert report["nme"] == pytest.approx(figures["test/nme"], abs=0.02)
+    errors, figures = scored(name, real_data / "300w")[0], torch_align.load(name).card.figures
+    assert len(errors) == 689
+    assert errors.mean().item() == pytest.approx(figures["test/nme"], abs=0.02)
 
 
 @pytest.mark.parametrize(("name", "most"), [("mtcnn", 11.7), ("cfan", 11), ("dcnn", 10)])
@@ -78,13 +84,13 @@ def test_five_points_from_the_photo_alone(real_data):
     ("scale", "roll", "allowed"), [(0.5, 0, 0.05), (8, 0, 0.05), (1, 30, 0.1), (1, -30, 0.1)]
 )
 def test_resized_and_rolled_faces_score_alike(name, real_data, scale, roll, allowed):
-    aligner, report, errors = torch_align.load(name), scored(name, real_data / "300w"), []
+    aligner, plain, errors = torch_align.load(name), scored(name, real_data / "300w")[0], []
     for face in FaceSet(real_data / "300w").split("test"):
         original = Example(Picture(face.path).rgb(), face.points, face.box)
         image, labels, box = resize_and_roll(original, scale, roll)
         found = aligner.predict(image, box)
         errors.append(normalised_errors(found.points, torch.tensor(labels), found.boxes, IBUG68))
-    assert torch.cat(errors).mean().item() == pytest.approx(report["nme"], rel=allowed)
+    assert torch.cat(errors).mean().item() == pytest.approx(plain.mean().item(), rel=allowed)
 
 
 @pytest.mark.parametrize(("folder", "recall"), [("wider", 90), ("300w", 99), ("cfp", 95)])
@@ -124,11 +130,30 @@ def test_faces_from_profile_to_profile(real_data, name):
 
 @pytest.mark.parametrize("name", [n for n in torch_align.MODEL_NAMES if n.startswith("face68")])
 def test_the_score_tells_failures(real_data, name):
-    aligner, faces = torch_align.load(name), FaceSet(real_data / "300w").split("test")
-    good = face_errors(aligner, faces, IBUG68, "inter-ocular") <= 8
-    scores = torch.cat([aligner.predict(face.path, face.box).scores for face in faces])
+    errors, scores = scored(name, real_data / "300w")
+    good = errors <= 8
     assert area_under_roc(scores, good) >= 0.9
     assert abs(scores.mean() - good.float().mean()) <= 0.03
+
+
+def test_occlusion_uncertainty_and_pose_agree_with_aflws_labels(aligner, real_data):
+    faces = FaceSet(real_data / "aflw").split("test")
+    found = aligner.predict([face.path for face in faces], [face.box for face in faces])
+    fields = ("points", "occlusion", "uncertainty", "rotation")
+    points, chances, said, rotations = (torch.cat([getattr(f, n) for f in found]) for n in fields)
+    marks = torch.tensor(np.stack([face.occlusion for face in faces]))
+    known = ~marks.isnan()
+    assert area_under_roc(chances[known], marks[known] > 0) >= 0.85
+
+    said, errors = said[known], (points - stacked_points(faces)).norm(dim=2)[known]
+    for quarter in said.argsort().chunk(4):
+        assert said[quarter].mean() == pytest.approx(errors[quarter].mean().item(), rel=0.25)
+
+    rows = read_columns(real_data / "aflw" / "pose.csv", ["image", "yaw", "pitch", "roll"])
+    table = {row.fields[0]: row.numbers(1) for row in rows}
+    angles = np.array([table[face.name] for face in faces])
+    misses = abs(torch_align.aflw2000_angles(rotations) - angles)[abs(angles[:, 0]) < 30]
+    assert (misses.mean(0) <= (2.5, 4, 2.5)).all()
 
 
 @pytest.mark.parametrize("clip", ["expressions", "head_turn"])

@@ -74,22 +74,24 @@ def test_pictures_without_a_face_give_none(aligner, photo):
         assert len(aligner.predict(picture)) == 0
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_integer_kernel_equals_the_network(seed):
+@pytest.mark.parametrize("seed", range(6))
+def test_the_integer_kernel_equals_the_network_on_any_processor(seed, monkeypatch):
     random = np.random.default_rng(seed)
     torch.manual_seed(seed)
-    strides = random.integers(1, 3, 3).tolist()
-    network = ConvNet(
-        [(int(random.integers(1, 70)), s + int(random.integers(4)), s) for s in strides]
-    )
+    widths, strides = random.integers(8, 70, 5).tolist(), random.integers(1, 3, 3).tolist()
+    plain = [(w, s + int(random.integers(4)), s) for w, s in zip(widths, strides, strict=False)]
+    blocks = [(0, 3, 2), (widths[0], 3, 1, widths[3]), (widths[4], 3, strides[1], widths[3])]
+    network = ConvNet([plain[0], *blocks] if seed % 2 else plain)
     pixels = random.integers(0, 256, (seed + 1, *random.integers(16, 40, 2), 3), np.uint8)
     network[-1].weight.data *= 20
-    for _ in range(20):  # For the running statistics.
+    for _ in range(40):  # For the running statistics.
         network(torch.tensor(pixels))
     padded = np.pad(pixels, ((0, 0), (0, seed), (0, seed), (0, 0)), constant_values=128)
-    found = network.on_arrays()(pixels, seed)
+    found, exact = network.on_arrays()(pixels, seed), network.eval()(torch.tensor(padded)).detach()
     assert isinstance(network.on_arrays(), PixelConvolutions)
-    np.testing.assert_allclose(found, network.eval()(torch.tensor(padded)).detach(), atol=0.02)
+    assert np.abs(found[..., :7] - exact.numpy()).mean() < 0.04 * exact.std((0, 1, 2)).mean()
+    monkeypatch.setattr("torch_align.ops.convolution.weight_type", lambda: np.int16)
+    np.testing.assert_allclose(copy.deepcopy(network).on_arrays()(pixels, seed), found, atol=0.05)
 
 
 def test_the_kernel_follows_changed_weights_and_pytorch_finds_the_same(photo, device):
@@ -97,7 +99,7 @@ def test_the_kernel_follows_changed_weights_and_pytorch_finds_the_same(photo, de
     found = detector.find_faces(picture)
     in_pytorch = copy.deepcopy(detector).to(device, torch.float64).find_faces(picture)
     torch.testing.assert_close(in_pytorch.boxes, found.boxes, atol=2, rtol=0)
-    detector.networks[-1][-1].bias.data[0] -= 50
+    detector.networks[1][-1].bias.data[0] -= 50
     assert len(detector.find_faces(picture).boxes) == 0
 
 

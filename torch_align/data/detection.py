@@ -16,13 +16,13 @@ from torch_align.formats.labels.labels import Split
 class DetectionDataModule(LightningDataModule):
     """Faces and mined decoys to train on, and whole scenes, one a batch, to validate and test on.
 
-    It keeps up to 7 GB of shrunk pictures in memory, and decodes any others each time.
+    It keeps up to 10 GB of shrunk pictures in memory, and decodes any others each time.
 
     Args:
         sources: The data sets. Only those with every face labelled validate and test.
         validation: The share of each one's training pictures set aside.
         hard: About the share of faces that are covered, cut by an edge or darkened.
-        batches: Batches in an epoch. After each epoch, half as many pictures are mined.
+        batches: Batches in an epoch. After each epoch, as many pictures are mined.
         batch_size: The proposer's mosaics in a batch. A verifier gets ten times as many faces
             and decoys.
         num_workers: Loader processes.

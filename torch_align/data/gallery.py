@@ -15,16 +15,17 @@ from torch_align.geometry.head import head_of
 from torch_align.images.picture import Picture
 from torch_align.inference.aligner import Aligner
 from torch_align.inference.loader import load
+from torch_align.models.judge import scores_and_confidence
 from torch_align.ops.candidates import halve, sizes
 
 # A face's last column: how far its box and roll are trusted. A place that only may be a face has 0.
 TRUST = 5
 _GUESSED = 0.3
 # Pictures are shrunk until their median face has this size, but by no more than this.
-_KEPT_SIZE, _MIN_SCALE = 28.0, 0.45
+_KEPT_SIZE, _MIN_SCALE = 36.0, 0.45
 # Faces under the first size are not shown, and those under the second are shown less often.
 _SMALLEST, _FULL_SIZE = 13.0, 30.0
-_CACHE_BYTES = 7 << 30
+_CACHE_BYTES = 10 << 30
 _DOODLE_SHARE = 0.04
 
 
@@ -124,7 +125,7 @@ def _label_rolls(aligner: Aligner, picture: Picture, boxes: Array, rolls: Array)
         turned = start.numpy() @ np.array([[cos, sin], [-sin, cos]], np.float32)
         fits = aligner.locate(picture, boxes[todo], np.tile(turned, (len(todo), 1, 1)))
         assert fits.logits is not None
-        scores, fitted = fits.logits.sigmoid().prod(1).numpy(), extent(fits.points)
+        scores, fitted = scores_and_confidence(fits.logits)[0].numpy(), extent(fits.points)
         agrees = box_iou(fitted, torch.from_numpy(boxes[todo])).diagonal().numpy() > 0.5
         good = agrees & (scores > (0.6 if turn else 0.2))
         if good.any():

@@ -15,6 +15,7 @@ from torch_align.models.detectors.face_detector import LOWEST_BAR, FaceDetector
 from torch_align.ops.candidates import (
     LOGIT,
     ROLL,
+    best_of,
     extents,
     sizes,
     upright_crops,
@@ -68,7 +69,7 @@ class Batches(RandomDataset[dict[int, tuple[Array, Array]]]):
         """Run the detector on some pictures, and keep what it takes for faces."""
         random = np.random.default_rng([current_seed(), step, self.rank])
         found: dict[int, list[Array]] = {index: [] for index in self.pools}
-        for picture in draw(self.gallery.picture_odds, self.length // 2 + 10, random).tolist():
+        for picture in draw(self.gallery.picture_odds, self.length + 10, random).tolist():
             pixels, turns = self.gallery.levels(picture)[0], max(int(random.integers(-2, 4)), 0)
             # Many faces are blurred, so some decoys must be too: a part of the picture is enlarged.
             zoom = math.exp(random.uniform(0.3, 1.7)) if random.random() < _ENLARGED else 1.0
@@ -78,19 +79,20 @@ class Batches(RandomDataset[dict[int, tuple[Array, Array]]]):
             levels = self.detector.pyramid(_turned(pixels, turns), random.uniform(26, 52) / zoom)
             faces = self.detector.propose(levels, LOWEST_BAR)[:200]
             for index in range(max(found) + 1):
-                shown = _turned_back(faces[:, : LOGIT + 1], turns, pixels.shape)
+                shown = _turned_back(faces, turns, pixels.shape)
                 shown[:, :2] += corner
                 kept = np.flatnonzero(self._is_false(picture, shown))[: _KEPT[min(index, 2)]]
                 faces, shown = faces[kept], shown[kept]
                 if index:
-                    faces = self.detector.verify(index, levels, faces)
-                    shown[:, LOGIT] = faces[:, LOGIT]
-                    faces = faces[np.argsort(-faces[:, LOGIT])]
+                    seen = self.detector.verify(index, levels, faces)
+                    shown[:, LOGIT] = seen[:, LOGIT]
+                    seen[:, LOGIT] += faces[:, LOGIT]
+                    faces = best_of(seen, -np.inf, 0.4, 2.0)
                 if index in found:
                     found[index].append(np.column_stack((shown, np.full(len(shown), picture))))
             # Any place at all, so that there are decoys from the start.
             anywhere = np.array(
-                [[*random.random(2) * size + corner, *[random.uniform(20, 80)] * 2, 0, -2]]
+                [[*random.random(2) * size + corner, *[random.uniform(20, 80)] * 2, 0, -6]]
             )
             if self._is_false(picture, anywhere)[0]:
                 for places in found.values():

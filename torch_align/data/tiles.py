@@ -21,9 +21,9 @@ from torch_align.ops.convolution import GREY
 # A target is a label, then what a network gives after its logit, then the trust in that.
 FACE, NO_FACE, IGNORED = 1, 0, -1
 
-_TILE, _ACROSS = 56, 3
+_TILE, _ACROSS = 70, 3
 # The sizes that the proposer must find, and those that count neither way.
-_SIZES, _IGNORED_SIZES = (10.0, 27.0), (5.0, 40.0)
+_SIZES, _IGNORED_SIZES = (12.5, 34.0), (6.0, 50.0)
 # For each verifier, how far off its boxes are: in place, size and roll, and the share at any roll.
 _ERRORS = ((0.13, 0.2, 0.3, 0.2), (0.07, 0.11, 0.17, 0.04))
 
@@ -50,6 +50,8 @@ class Pool:
         """Take in a round of decoys, and forget the oldest."""
         self._rounds = [*self._rounds, decoys][-self._ROUNDS :]
         self.decoys = np.concatenate(self._rounds)
+        # For later rounds: the network has learned since, from these above all.
+        decoys[:, LOGIT] -= 1
         self.decoy_odds = np.cumsum((1 + np.exp(-self.decoys[:, LOGIT].clip(-9, 9))) ** -0.6)
 
 
@@ -66,7 +68,7 @@ def mosaics(
         random.uniform(-math.pi, math.pi, tiles),
         random.normal(0, 0.15, tiles),
     )
-    spot = _TILE / 2 + random.uniform(-12, 12, (tiles, 2))
+    spot = _TILE / 2 + random.uniform(-15, 15, (tiles, 2))
     linear = _linear(scale, turn, random)
     pixels = _render(gallery, pictures, places, linear, spot, _TILE, hard, random)
 
@@ -197,7 +199,9 @@ def _render(
     """(N, side, side, 3) tiles with each place at its spot. Faces and decoys are varied alike."""
     count = len(pictures)
     scale = np.sqrt(abs(np.linalg.det(linear)))
-    depths = np.maximum(-np.log2(scale) - random.uniform(0, 0.4, count), 0).astype(int).tolist()
+    depths = (
+        np.maximum(-np.log2(scale) - random.uniform(-0.15, 0.25, count), 0).astype(int).tolist()
+    )
     pyramids = [gallery.levels(picture) for picture in pictures.tolist()]
     levels = [held[min(depth, len(held) - 1)] for held, depth in zip(pyramids, depths, strict=True)]
     zoom = np.array([held[0].shape[1::-1] for held in pyramids]) / [

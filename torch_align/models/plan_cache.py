@@ -109,7 +109,7 @@ class CopyCache(Generic[Copy]):
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()
 
-    def get(self, network: nn.Sequential, make: Callable[[], Copy]) -> Copy | None:
+    def get(self, network: nn.ModuleList, make: Callable[[], Copy]) -> Copy | None:
         """The copy, or None if PyTorch has to do the work."""
         tables = [table.values() for m in network for table in (m._parameters, m._buffers) if table]
         tensors = [tensor for tensor in chain(*tables) if tensor is not None]

@@ -1,4 +1,4 @@
-"""Candidate faces: rows of centre, upright sides, roll in radians, and logits, the latest first."""
+"""Candidate faces: rows of centre, upright sides, roll in radians, and logit."""
 
 from collections.abc import Sequence
 
@@ -7,26 +7,28 @@ import numpy as np
 
 from torch_align.arrays import Array
 from torch_align.ops._numba.candidates import (
+    ASTRAY,
     HEIGHT,
     LOGIT,
     ROLL,
     WIDTH,
+    best_of,
     corrected,
     crop_maps,
     extents,
     proposals,
-    unsuppressed,
+    upright_logits,
 )
 from torch_align.ops.convolution import GREY
 
-__all__ = ["LOGIT", "ROLL", "corrected", "extents"]
+__all__ = ["ASTRAY", "LOGIT", "ROLL", "best_of", "corrected", "extents", "upright_logits"]
 
 # The proposer's cells: their spacing, the first one's place, and the size that they expect.
-STRIDE, FIRST_CELL, PROPOSAL_SIZE = 8, 1.5, 17.0
+STRIDE, FIRST_CELL, PROPOSAL_SIZE = 10, 2.0, 21.0
 # A verifier's picture is this many faces across.
-CONTEXT = 2.0
-# Most faces are upright. One that lies on its side or hangs needs a logit this much higher.
-ASTRAY = 1.0
+CONTEXT = 1.75
+# A face whose logit is over this needs no further look.
+SURE = 5.0
 # A picture whose brightest value is under this is brightened to it.
 DARK = 160
 
@@ -39,13 +41,6 @@ def proposed(cells: Array, bar: float, level: Array, picture: Array) -> Array:
     """The picture's (N, 6) candidates over `bar`, from the proposer's cells on a level of it."""
     zoom = picture.shape[1] / level.shape[1], picture.shape[0] / level.shape[0]
     return proposals(cells, float(bar), *zoom, (STRIDE, FIRST_CELL, PROPOSAL_SIZE))
-
-
-def best_of(faces: Array, bar: float, overlap: float, inside: float = 2.0) -> Array:
-    """Best first, the faces over `bar` that `unsuppressed` keeps."""
-    logits = faces[:, LOGIT]
-    order = (-logits).argsort(kind="stable")[: np.count_nonzero(logits > bar)]
-    return faces[unsuppressed(faces, order, overlap, inside)]
 
 
 def halve(pixels: Array) -> Array:

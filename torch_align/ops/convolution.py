@@ -1,59 +1,83 @@
-"""Convolutions over pixels with ReLU6 between them, laid out for the kernel."""
+"""A network over pixels, of convolutions, ReLU6, sums and pooling, laid out for the kernel."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from torch_align.arrays import Array
-from torch_align.ops._numba.convolution import CHANNELS, GREY, UNIT, convolve_pixels
+from torch_align.ops._numba.convolution import CHANNELS, GREY, convolve_pixels, weight_type
 
-__all__ = ["GREY", "SPREAD", "PixelConvolutions"]
+__all__ = ["GREY", "SPREAD", "PixelConvolutions", "Wiring"]
 
 # The network's input is (pixel - GREY) / SPREAD.
 SPREAD = 64
-_CEILING, _MAX_SHORT, _MAX_SUM = 6 * UNIT, 2**15 - 1, 2**31 - 2**26
+# A map's bytes: what 1 is in them, and what 0 is.
+_PIXEL, _CLIPPED, _SIGNED = (SPREAD, GREY), (255 / 6, 0), (127 / 6, 128)
+
+
+class Wiring(NamedTuple):
+    """A layer's inputs, where 0 is the pixels and 1 is the first layer's result.
+
+    Attributes:
+        source: What it reads.
+        skip: What is added to its result, unless this is 0.
+        clips: Whether ReLU6 follows. If not, the result is within 6 of 0, and only a skip.
+        window: Its size, stride and padding. The kernel does not check its indices, so it takes
+            none from a layer's attributes, which a model file can set.
+    """
+
+    source: int
+    skip: int = 0
+    clips: bool = True
+    window: tuple[int, int, int] = (1, 1, 0)
 
 
 class PixelConvolutions:
-    """A copy of `nn.Conv2d`s with biases, in integers. It errs by under 1% of their outputs."""
+    """A copy of a network in 8 bits. It errs by a few percent of the outputs' spread.
+
+    Args:
+        layers: Convolutions with biases, and max pools. The last is 1 by 1, to 8 channels or fewer.
+        wiring: Of each layer but the last.
+    """
 
     @torch.no_grad()
-    def __init__(self, convolutions: Sequence[nn.Conv2d]) -> None:
-        layers, weights, affines, depth, unit = [], [], [], 3, SPREAD
-        for layer in convolutions:
-            assert layer.bias is not None
-            spare, size = -layer.out_channels % CHANNELS, layer.kernel_size[0]
-            rows = pad(layer.weight.permute(0, 2, 3, 1), (0, depth - layer.in_channels)).flatten(2)
-            rows = pad(rows, (0, size * depth % 2, 0, 0, 0, spare)).flatten(1)
-            # The finest steps with which no weight, and no sum, can overflow.
-            step = torch.maximum(
-                rows.abs().amax(1) / _MAX_SHORT, rows.abs().sum(1) * _CEILING / _MAX_SUM
-            ).clamp_min(1e-30)
-            whole = (rows / step[:, None]).round().short()
-            weights.append(
-                whole.view(-1, CHANNELS, rows.shape[1] // 2, 2).transpose(1, 2).flatten()
-            )
-            is_last = layer is convolutions[-1]
-            # The kernel rounds towards zero.
-            bias = pad(layer.bias, (0, spare)) * UNIT + (0 if is_last else 0.5)
-            limits = (-_MAX_SHORT, _MAX_SHORT) if is_last else (0, _CEILING)
-            affine = torch.stack(
-                (step * UNIT / unit, bias, *(torch.full_like(bias, n) for n in limits))
-            )
-            affines.append(affine.view(4, -1, CHANNELS).transpose(0, 1))
-            depth, unit = len(rows), UNIT
-            layers.append((depth, size, layer.stride[0], layer.padding[0]))
-        self._arrays = (
-            np.array(layers, np.intp),
-            torch.cat(weights).numpy(),
-            torch.cat(affines).numpy(),
-        )
-        self._outputs = convolutions[-1].out_channels
+    def __init__(self, layers: Sequence[nn.Conv2d | nn.MaxPool2d], wiring: Sequence[Wiring]):
+        dtype = weight_type()
+        table, weights, affines, depths = [], [], [], [3]
+        codes = [_PIXEL, *(_CLIPPED if wire.clips else _SIGNED for wire in wiring)]
+        for index, (layer, wire) in enumerate(zip(layers, [*wiring, Wiring(-1)], strict=True)):
+            depth, width = depths[wire.source], 0
+            if isinstance(layer, nn.Conv2d):
+                levels, step, bias = _quantised(layer, depth, 4 // np.dtype(dtype).itemsize)
+                (unit, zero), width = codes[wire.source], len(levels)
+                bias -= step / unit * zero * levels.sum((1, 2))
+                skip = torch.full_like(step, bool(wire.skip) / codes[wire.skip][0])
+                affine = torch.stack((step / unit, bias - skip * codes[wire.skip][1], skip))
+                if index < len(wiring):
+                    affine *= codes[index + 1][0]
+                    affine[1] += codes[index + 1][1] + 0.5  # The kernel rounds down.
+                weights.append(levels.unflatten(0, (-1, CHANNELS)).transpose(1, 2).flatten())
+                affines.append(affine.view(3, -1, CHANNELS).transpose(0, 1))
+            table.append((width, *wire.window, wire.source, wire.skip))
+            depths.append(width or depth)
+        whole: Array = torch.cat(weights).numpy().astype(dtype)
+        self._arrays = np.array(table, np.intp), whole, torch.cat(affines).numpy()
 
     def __call__(self, pixels: Array, margin: int = 0) -> Array:
-        """(B, H, W, 3) uint8, with `margin` of grey right and below, to (B, h, w, C) floats."""
-        pixels = np.ascontiguousarray(pixels)
-        return convolve_pixels(pixels, margin, *self._arrays, self._outputs)
+        """(B, H, W, 3) uint8, with `margin` of grey right and below, to (B, h, w, 8) floats."""
+        return convolve_pixels(np.ascontiguousarray(pixels), margin, *self._arrays)
+
+
+def _quantised(layer: nn.Conv2d, depth: int, group: int) -> tuple[Tensor, Tensor, Tensor]:
+    """(C, taps, group) whole weights over `depth` channels, with their (C,) steps and biases."""
+    assert layer.bias is not None
+    spare = -len(layer.weight) % CHANNELS
+    rows = pad(layer.weight.permute(0, 2, 3, 1), (0, depth - layer.weight.shape[1])).flatten(2)
+    rows = pad(rows, (0, -rows.shape[2] % group, 0, 0, 0, spare)).flatten(1)
+    step = rows.abs().amax(1).clamp_min(1e-30) / 127
+    levels = (rows / step[:, None]).round()
+    return levels.unflatten(1, (-1, group)), step, pad(layer.bias, (0, spare))

@@ -32,7 +32,6 @@ from torch_align.threads import map_threads
 KernelArguments: TypeAlias = tuple[Any, ...]
 StageFunction: TypeAlias = Callable[[Pyramid, Tensor, Tensor], Tensor]
 
-JUDGE_OUTPUTS = 2
 # Faces that a thread takes through the kernels at a time: their pyramids stay in the cache.
 _CHUNK = 4
 # Lists of layers are padded to this length, so that one compilation serves most networks.
@@ -101,7 +100,7 @@ class Plan:
         starts: Array | None = None,
         judge: "HogPlan | None" = None,
     ) -> tuple[Array, Array]:
-        """(B, L, 2) points from (B, 4) boxes, and the (B, 2) outputs of a judge, or (0, 2).
+        """(B, L, 2) points from (B, 4) boxes, and the (B, K) outputs of a judge, or (0, K).
 
         `starts` are in box sizes from the boxes' centres. The judge is one call.
         """
@@ -127,16 +126,16 @@ class Plan:
 
 
 class HogPlan(Plan):
-    """For stages that read a pyramid, whose `coverage` it also takes."""
+    """For stages that read a pyramid, whose `coverage` it takes, and of `width` outputs."""
 
-    def __init__(self, coverage: Coverage, *arguments: Any) -> None:
+    def __init__(self, coverage: Coverage, width: int, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.coverage, self._depth = coverage, coverage.depth
+        self.coverage, self.width, self._depth = coverage, width, coverage.depth
 
     def _locate(
         self, images: ImageList, boxes: Array, starts: Array | None, judge: "HogPlan | None"
     ) -> tuple[Array, Array]:
-        logits = np.empty((len(images) if judge else 0, JUDGE_OUTPUTS), np.float32)
+        logits = np.empty((len(images), judge.width) if judge else (0, 1), np.float32)
         if not self.is_one_call:
             pyramid = build_pyramid(images, boxes.tolist(), self.coverage)
             start = place_in_boxes(self.mean_shape if starts is None else starts, boxes)
@@ -169,8 +168,8 @@ class HogPlan(Plan):
         return shapes
 
     def outputs(self, pyramid: Pyramid, shapes: Array) -> Array:
-        """The (B, 2) outputs of a judge's one stage at (B, L, 2) shapes."""
-        out = np.empty((len(shapes), JUDGE_OUTPUTS), np.float32)
+        """The (B, K) outputs of a judge's one stage at (B, L, 2) shapes."""
+        out = np.empty((len(shapes), self.width), np.float32)
         judge = self.reference, self.parts[0].stages
         cascade.judge_shapes(*as_arrays(*pyramid[:2]), shapes, *judge, out)
         return out

@@ -45,13 +45,19 @@ class MuonAdamW(torch.optim.AdamW):
         cls, hidden: Iterable[Tensor], parameters: Iterable[Tensor], decay: float
     ) -> "MuonAdamW":
         """Orthogonal steps and weight decay for `hidden`, and plain Adam for the others."""
+        return cls(cls.groups(hidden, parameters, decay), betas=(0.9, 0.99))
+
+    @staticmethod
+    def groups(
+        hidden: Iterable[Tensor], parameters: Iterable[Tensor], decay: float
+    ) -> list[dict[str, Any]]:
+        """The two groups that `over` makes."""
         matrices = list(hidden)
         others = [p for p in parameters if not any(p is matrix for matrix in matrices)]
-        groups: list[dict[str, Any]] = [
+        return [
             {"params": matrices, "orthogonal": True, "weight_decay": decay},
-            {"params": others},
+            {"params": others, "weight_decay": 0},
         ]
-        return cls(groups, betas=(0.9, 0.99), weight_decay=0)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Move the parameters along their gradients. Returns what `closure` does."""

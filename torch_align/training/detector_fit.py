@@ -17,11 +17,12 @@ from torch_align.models.detectors.base import DEFAULT_MIN_FACE
 from torch_align.models.detectors.face_detector import FaceDetector
 from torch_align.models.part import channels_last, check_range
 from torch_align.solvers.muon import MuonAdamW
+from torch_align.solvers.resnet_start import start_from_resnet
 from torch_align.training.detector_thresholds import set_thresholds
 
 _WARM_UP, _DECAY = 0.01, 0.7
 # Of the centre, the sides and the roll, beside the score.
-_LOSS_WEIGHTS = (1.5, 1.5, 1.0, 1.0, 0.5, 0.5)
+_LOSS_WEIGHTS = (0.6, 0.6, 0.4, 0.4, 0.25, 0.25)
 
 
 class DetectorFit(LightningModule):
@@ -36,6 +37,8 @@ class DetectorFit(LightningModule):
         networks: The indices of those to train, the proposer being 0. By default all at once.
         passed_on: The false candidates a scene that each network but the last may pass on. More
             take longer, and lose fewer faces.
+        resnet: A safetensors file of a ResNet-18, which the last verifier starts anew from. It
+            then learns at a sixth of the rate.
     """
 
     def __init__(
@@ -45,7 +48,8 @@ class DetectorFit(LightningModule):
         weight_decay: float = 0.05,
         false_per_scene: float = 0.05,
         networks: list[int] | None = None,
-        passed_on: Sequence[float] = (8, 1.5),
+        passed_on: Sequence[float] = (12, 3.5),
+        resnet: str | None = None,
     ) -> None:
         super().__init__()
         self.detector = channels_last(detector)
@@ -56,7 +60,7 @@ class DetectorFit(LightningModule):
             check_range("an index in networks", index, 0, len(detector.networks) - 1)
         for index, network in enumerate(detector.networks):
             network.requires_grad_(index in self.networks)
-        self.passed_on = passed_on
+        self.passed_on, self.resnet = passed_on, resnet
         self._tally = DetectionTally()
         self._scenes: list[Scene] = []
         self._thresholds_step = -1
@@ -65,17 +69,21 @@ class DetectorFit(LightningModule):
         """The modules that go into the model's file."""
         return {"detector": self.detector}
 
+    def setup(self, stage: str) -> None:
+        if self.resnet and stage == "fit":
+            start_from_resnet(self.detector.networks[-1], self.resnet)
+
     def configure_optimizers(self) -> Any:
-        trained = [self.detector.networks[index] for index in self.networks]
-        hidden = [p for network in trained for p in list(network.parameters())[:-2] if p.ndim > 1]
-        optimiser = MuonAdamW.over(
-            hidden, [p for n in trained for p in n.parameters()], self.weight_decay
-        )
-        optimiser.param_groups[0]["dtype"] = (
-            torch.bfloat16 if "bf16" in self.trainer.precision else None
-        )
-        for group in optimiser.param_groups:
-            group["lr"] = self.learning_rate
+        dtype = torch.bfloat16 if "bf16" in self.trainer.precision else None
+        groups: list[dict[str, Any]] = []
+        for index in self.networks:
+            network = self.detector.networks[index]
+            is_pretrained = self.resnet and network is self.detector.networks[-1]
+            hidden = [p for p in list(network.parameters())[:-2] if p.ndim > 1]
+            settings = {"lr": self.learning_rate / (6 if is_pretrained else 1), "dtype": dtype}
+            own = MuonAdamW.groups(hidden, network.parameters(), self.weight_decay)
+            groups += [group | settings for group in own]
+        optimiser = MuonAdamW(groups, betas=(0.9, 0.99))
         steps = self.trainer.estimated_stepping_batches
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
         timers: list[Any] = [c for c in callbacks if isinstance(c, Timer) and c.time_remaining()]

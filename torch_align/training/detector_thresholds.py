@@ -1,7 +1,7 @@
 """Setting a detector's thresholds, and the weights of its logits, on validation scenes."""
 
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from torch_align.ops.candidates import LOGIT
 
 # Scenes with few false candidates must not let everything through.
 _LOWEST_THRESHOLD = 0.35
+# For the proposer's logits, and for weighed ones.
+_LOWEST_BARS = LOWEST_BAR, -6.0
 _RIDGE, _NEWTON_STEPS = 10.0, 20
 
 
@@ -30,31 +32,33 @@ def set_thresholds(
 ) -> DetectionTally:
     """Set them network by network, as `DetectorFit` describes, and tally the result."""
     labels = [torch.from_numpy(scene.boxes) for scene in scenes]
-    bars = [LOWEST_BAR] * len(detector.bars)
+    bars: list[float] = []
+    for index in range(len(detector.networks)):
+        pyramids = partial(_pyramids, detector, scenes)
+        if index:
+            looks = []
+            for levels in pyramids():
+                given = detector.search(levels, bars)
+                seen = detector.verify(index, levels, given)
+                looks.append(np.column_stack((seen, given[:, LOGIT])))
+            detector.evidence[index - 1] = torch.from_numpy(_calibration(looks, labels))
+        is_last, tally = index == len(detector.bars), DetectionTally()
+        for levels, faces in zip(pyramids(), labels, strict=True):
+            found = detections(detector.search(levels, [*bars, _LOWEST_BARS[min(index, 1)]]))
+            tally.add(*found.at_least(DEFAULT_MIN_FACE if is_last else 0), faces)
+        least = tally.threshold_for(passed_on[min(index, len(passed_on) - 1)])
+        bars.append(max(torch.tensor(least).logit().item(), _LOWEST_BARS[min(index, 1)]))
+    detector.bars.copy_(torch.tensor(bars[:-1]))
+    detector.threshold.fill_(max(tally.threshold_for(false_per_scene), _LOWEST_THRESHOLD))
+    return tally
 
-    def candidates(stage: int) -> list[Array]:
-        searches = (detector.search(Picture(s.path).rgb(), DEFAULT_MIN_FACE, bars) for s in scenes)
-        return [next(islice(search, stage, None)) for search in searches]
 
-    def tally(found: Iterable[Array], min_face: float) -> DetectionTally:
-        result = DetectionTally()
-        for each, faces in zip(found, labels, strict=True):
-            result.add(*detections(each).at_least(min_face), faces)
-        return result
-
-    for stage in range(len(bars)):
-        least = tally(candidates(stage), 0).threshold_for(passed_on[min(stage, len(passed_on) - 1)])
-        bars[stage] = max(torch.tensor(least).logit().item(), LOWEST_BAR)
-    detector.bars.copy_(torch.tensor(bars))
-    last = candidates(len(bars))
-    detector.evidence.copy_(torch.from_numpy(_calibration(last, labels)))
-    result = tally(map(detector.weigh, last), DEFAULT_MIN_FACE)
-    detector.threshold.fill_(max(result.threshold_for(false_per_scene), _LOWEST_THRESHOLD))
-    return result
+def _pyramids(detector: FaceDetector, scenes: Sequence[Scene]) -> Iterator[list[Array]]:
+    return (detector.pyramid(Picture(scene.path).rgb(), DEFAULT_MIN_FACE) for scene in scenes)
 
 
 def _calibration(scenes: Sequence[Array], labels: Sequence[Tensor]) -> Array:
-    """Logistic regression on the logits, drawn towards the last network's alone."""
+    """Logistic regression on the logits, drawn towards the latest alone."""
     rows, truths = [], []
     for found, faces in zip(scenes, labels, strict=True):
         overlaps = box_iou(detections(found).boxes, faces).numpy()

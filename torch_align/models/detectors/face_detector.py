@@ -1,6 +1,6 @@
 """The face detector: one network proposes faces, and others check them, turned upright."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
@@ -21,33 +21,34 @@ from torch_align.models.detectors.portable import PortableSearch
 from torch_align.models.part import module_list
 from torch_align.models.registry import register
 from torch_align.ops.candidates import (
-    ASTRAY,
     DARK,
     LOGIT,
     ROLL,
     STRIDE,
+    SURE,
     best_of,
     corrected,
     extents,
     halve,
     proposed,
     upright_crops,
+    upright_logits,
 )
 
-PROPOSER = ((32, 4, 4), (32, 3, 2), (32, 3, 1), (32, 3, 1), (32, 3, 1))
+PROPOSER = ((32, 5, 5), (64, 3, 2), (32, 3, 1), (32, 3, 1), (32, 3, 1), (64, 1, 1))
 VERIFIERS = (
-    ((32, 4, 2), (32, 3, 2), (32, 3, 1), (64, 3, 2), (64, 3, 1), (128, 4, 4)),
-    ((32, 4, 2), (64, 3, 2), (64, 3, 1), (96, 3, 2), (96, 3, 1), (128, 5, 5)),
+    ((32, 4, 2), (64, 3, 2), (64, 3, 1), (64, 3, 2), (64, 3, 1), (96, 4, 4)),
+    ((32, 4, 2), (64, 3, 2), (64, 3, 1), (96, 3, 2), (96, 3, 1), (128, 6, 6)),
 )
-# The finest level shows a face of `min_face` this high, which makes its size about 12 pixels.
-_FINEST_FACE = 16.0
+# The finest level shows a face of `min_face` this high. By default that takes a plain halving.
+_FINEST_FACE = 20.0
 # Grey right of and below a level, so that its last pixels have a cell too.
-_MARGIN = 4
-_SMALLEST_LEVEL = 10
+_MARGIN = 5
+_SMALLEST_LEVEL = 12
 # No candidate with a logit under this is passed on.
 LOWEST_BAR = -3.5
 # Boxes are of one face with this IoU; and in the end, also with this much of one inside the other.
-_SAME_FACE, _PART_OF_FACE = 0.4, 0.6
+_SAME_FACE, _PART_OF_FACE = (0.4, 2.0), (0.4, 0.6)
 # A face that would fit into the picture more often than this has as many more chances to be false.
 _MANY_PLACES = 1500
 # Past this many pixels, such a face is also likelier to be a blur in something larger.
@@ -57,9 +58,9 @@ _JUDGE_DOUBTS, _JUDGE_WEIGHT, _MAX_DOUBT = -2.0, 0.25, 9.0
 # A coarser level has fewer cells to be wrong in, so its bar is lower by this for each octave.
 _EASING = 0.7
 # So many faces get a second look from each verifier. They fit into the picture at most this often,
-# its logit is under this, and their logits add up to more than this.
-_RETRIED, _FEW_PLACES, _SURE, _HOPELESS = 3, 20, 6.0, -4.0
-_BATCH = 32
+# and their logits are over this.
+_RETRIED, _FEW_PLACES, _HOPELESS = 3, 20, -4.0
+_BATCH = 48
 
 
 @register
@@ -70,13 +71,13 @@ class FaceDetector(Detector):
     turn looks at upright close-ups of the candidates that are left, and corrects them.
 
     Args:
-        proposer: The channels, kernel size and stride of each layer. The strides multiply to 8.
+        proposer: Its layers, as `ConvNet` takes them. The strides multiply to 10.
         verifiers: The layers of each. Its strides multiply to the side of its close-ups.
 
     Attributes:
         threshold: The lowest score of a face. Training sets this and the next two.
         bars: The logit with which a candidate passes each network but the last.
-        evidence: The weights of the networks' logits in a score, last network first, and a bias.
+        evidence: For each verifier, the weights of its logit and of the one so far, and a bias.
 
     Examples:
         >>> import torch_align
@@ -99,10 +100,12 @@ class FaceDetector(Detector):
             raise ValueError(f"need a proposer of stride {STRIDE} and 1 or more verifiers, {found}")
         self.register_buffer("threshold", torch.tensor(0.5))
         self.register_buffer("bars", torch.full((len(verifiers),), -1.0))
-        self.register_buffer("evidence", torch.eye(len(verifiers) + 2)[0].clone())
+        self.register_buffer("evidence", torch.tensor([[1.0, 0, 0]] * len(verifiers)))
 
     def pyramid(self, pixels: Array, min_face: float) -> list[Array]:
         """The picture, and then the levels that the proposer reads, an octave apart."""
+        # OpenCV halves even sides fastest.
+        pixels = pixels[: max(len(pixels) & -2, 1), : max(pixels.shape[1] & -2, 1)]
         size = [max(round(n * _FINEST_FACE / min_face), 1) for n in pixels.shape[1::-1]]
         level = pixels
         while level.shape[1] > 3 * size[0]:
@@ -123,43 +126,58 @@ class FaceDetector(Detector):
             )
             for depth, level in enumerate(levels[1:])
         ]
-        return best_of(np.concatenate(found), -np.inf, _SAME_FACE)
+        return best_of(np.concatenate(found), -np.inf, *_SAME_FACE)
 
     def verify(self, index: int, levels: Sequence[Array], faces: Array) -> Array:
-        """The candidates as network `index` corrects them, in order, with its logits put first."""
-        if not len(faces):
-            return np.zeros((0, faces.shape[1] + 1))
-        network, side = self.networks[index].on_arrays(), self.networks[index].stride
-        parts = (faces[first : first + _BATCH] for first in range(0, len(faces), _BATCH))
-        cells = [network(upright_crops(levels, part, side), 0)[:, 0, 0] for part in parts]
-        return corrected(faces, np.concatenate(cells))
+        """The candidates as network `index` corrects them, in order, with its own logits."""
+        return self._verifier(index, levels, (1.0, 0.0, 0.0))(faces) if len(faces) else faces
 
-    def search(self, pixels: Array, min_face: float, bars: Sequence[float]) -> Iterator[Array]:
-        """The candidates of each network in turn. All but the last pass on those over their bar."""
-        levels = self.pyramid(pixels, min_face)
-        yield (faces := self.propose(levels, bars[0]))
+    def _verifier(
+        self, index: int, levels: Sequence[Array], evidence: Sequence[float]
+    ) -> Callable[[Array], Array]:
+        network = self.networks[index]
+        run, side = network.on_arrays(), network.stride
+
+        def verify(faces: Array) -> Array:
+            if len(faces) > _BATCH:
+                parts = np.array_split(faces, len(faces) // _BATCH + 1)
+                return np.concatenate([*map(verify, parts)])
+            cells = run(upright_crops(levels, faces, side), 0)[:, 0, 0]
+            return corrected(faces, cells, tuple(evidence))
+
+        return verify
+
+    def search(self, levels: Sequence[Array], bars: Sequence[float]) -> Array:
+        """The candidates of as many networks as there are `bars`. Each keeps those over its own."""
+        faces, evidence = self.propose(levels, bars[0]), self.evidence.tolist()
         for index, bar in enumerate(bars[1:], 1):
-            yield (faces := best_of(self._verify_twice(index, levels, faces, 4), bar, _SAME_FACE))
-        yield self._verify_twice(len(bars), levels, faces, 1)
+            faces = self._look(index, levels, faces, evidence[index - 1])
+            if index < len(evidence):
+                faces = best_of(faces, bar, *_SAME_FACE)
+            else:
+                faces[:, LOGIT] = upright_logits(faces)
+                faces = best_of(faces, bar, *_PART_OF_FACE)
+        return faces
 
-    def _verify_twice(self, index: int, levels: Sequence[Array], faces: Array, turns: int) -> Array:
-        """`verify`, and again at so many rolls for the likeliest large faces still in doubt."""
-        faces = self.verify(index, levels, faces)
-        large = faces[faces[:, 2] * faces[:, 3] * _FEW_PLACES > levels[0].size / 3]
-        large = best_of(large, -np.inf, _SAME_FACE, _PART_OF_FACE)
-        large = large[(large[:, LOGIT] < _SURE) & (large[:, LOGIT:].sum(1) > _HOPELESS)][:_RETRIED]
-        if not len(large):
+    def _look(
+        self, index: int, levels: Sequence[Array], faces: Array, evidence: Sequence[float]
+    ) -> Array:
+        """`verify`, with the logits weighed, and again for the likeliest large faces in doubt."""
+        is_sure = upright_logits(faces) > (SURE if index > 1 else np.inf)
+        if not len(given := faces[~is_sure]):
             return faces
-        turned = np.delete(large, LOGIT, 1).repeat(turns, 0)
-        turned[:, ROLL] += np.arange(len(turned)) * 2 * np.pi / turns
-        return np.concatenate((faces, self.verify(index, levels, turned)))
-
-    def weigh(self, faces: Array, bar: float = -np.inf) -> Array:
-        """The last network's candidates as (N, 6) faces, with one logit over `bar`, best first."""
-        evidence = self.evidence.float().numpy(force=True)
-        astray = (1 - 1.5 * np.cos(faces[:, ROLL])).clip(0, 1)
-        logits = faces[:, LOGIT:] @ evidence[:-1] + evidence[-1] - ASTRAY * astray
-        return best_of(np.column_stack((faces[:, :LOGIT], logits)), bar, _SAME_FACE, _PART_OF_FACE)
+        verify = self._verifier(index, levels, evidence)
+        parts = [faces[is_sure], seen := verify(given)]
+        is_large = seen[:, 2] * seen[:, 3] * _FEW_PLACES > levels[0].size / 3
+        if is_large.any():
+            large = np.column_stack((seen, given[:, LOGIT]))[is_large]
+            large = best_of(large, _HOPELESS, *_PART_OF_FACE)
+            turns = 4 if index == 1 else 1
+            turned = np.delete(large[large[:, LOGIT] < SURE][:_RETRIED], LOGIT, 1).repeat(turns, 0)
+            if len(turned):
+                turned[:, ROLL] += np.arange(len(turned)) * 2 * np.pi / turns
+                parts.append(verify(turned))
+        return np.concatenate(parts)
 
     def find_faces(self, picture: Picture, min_face: float = DEFAULT_MIN_FACE) -> Detections:
         return Detections(*self.candidates(picture, min_face, None, False)[:2])
@@ -167,9 +185,8 @@ class FaceDetector(Detector):
     def candidates(
         self, picture: Picture, min_face: float, max_faces: int | None, is_judged: bool
     ) -> Candidates:
-        *_, faces = self.search(picture.rgb(), min_face, self.bars.tolist())
         bar = self.threshold.logit().item()
-        faces = self.weigh(faces, bar)
+        faces = self.search(self.pyramid(picture.rgb(), min_face), [*self.bars.tolist(), bar])
         area = picture.width * picture.height
         chances = np.maximum(area / (faces[:, 2] * faces[:, 3]) / _MANY_PLACES, 1)
         huge = (chances > 1) * np.log(max(area / _HUGE_PICTURE, 1))

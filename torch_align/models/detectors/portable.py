@@ -17,13 +17,14 @@ from torch_align.ops.candidates import (
     PROPOSAL_SIZE,
     ROLL,
     STRIDE,
+    SURE,
 )
 from torch_align.ops.convolution import GREY
 
 # For faces from 40 pixels high up to 5,000.
-_LEVELS, _FINEST = 7, 0.4
-# The best cells, the candidates of the first verifier, and those of each later one.
-_CELLS, _FIRST, _LATER = 1024, 192, 96
+_LEVELS, _FINEST = 7, 0.5
+# The best cells, the candidates of the first verifier and of each later one, and the results.
+_CELLS, _FIRST, _LATER, _RESULTS = 1024, 192, 32, 96
 _DROPPED = -30.0
 
 
@@ -37,25 +38,24 @@ class PortableSearch(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         gain = (DARK / images.amax((1, 2, 3), keepdim=True).clamp_min(1 / 255)).clamp_min(255)
         # Grey is 0 here, and pads each level so that none is ever too small for the graph.
-        whole = pad(images * gain - GREY, (0, 45, 0, 45))
+        whole = pad(images * gain - GREY, (0, 44, 0, 44))
         level = interpolate(whole, scale_factor=_FINEST, mode="bilinear")
         levels = [(whole, 1.0), (level, _FINEST)]
         for step in (2**depth for depth in range(1, _LEVELS)):
-            coarse = avg_pool2d(pad(level, (0, 17 * step, 0, 17 * step)), step)
+            coarse = avg_pool2d(pad(level, (0, 21 * step, 0, 21 * step)), step)
             levels.append((coarse, _FINEST / step))
         faces = torch.cat([self._propose(*level) for level in levels[1:]], 1)
         faces = _best(pad(faces, (0, 0, 0, _CELLS), value=_DROPPED), _CELLS)
         for index, bar in enumerate(self.bars, 1):
             passed = _is_peak(faces) & (faces[..., LOGIT] > bar)
-            faces = torch.cat(
-                (faces[..., :LOGIT], faces[..., LOGIT:].where(passed[..., None], _DROPPED)), 2
-            )
-            faces = self._verify(index, levels, _best(faces, _LATER if index > 1 else _FIRST))
-        astray = (1 - 1.5 * faces[..., ROLL].cos()).clamp(0, 1)
-        logits = faces[..., LOGIT:] @ faces.new_tensor(self.evidence[:-1]) + self.evidence[-1]
+            is_sure = (_upright_logits(faces) > SURE) & (index > 1)
+            given = _best(_only(faces, passed & ~is_sure), _LATER if index > 1 else _FIRST)
+            sure, faces = _only(faces, passed & is_sure), self._verify(index, levels, given)
+            faces = torch.cat((sure, faces), 1) if index > 1 else faces
+        faces = _best(faces, _RESULTS)
         squares = faces[..., 2:ROLL].square()
         half = squares.lerp(squares.flip(2), faces[..., ROLL, None].sin().square()).sqrt() / 2
-        scores = (logits - ASTRAY * astray).sigmoid() * (faces[..., -1] > _DROPPED)
+        scores = _upright_logits(faces).sigmoid()
         return torch.cat((faces[..., :2] - half, faces[..., :2] + half), 2), scores
 
     def _propose(self, level: Tensor, zoom: float) -> Tensor:
@@ -90,9 +90,18 @@ class PortableSearch(nn.Module):
         cells = self.networks[index](pixels).reshape(-1, faces.shape[1], 7)
         centres = placed(cells[..., 1:2], cells[..., 2:3])[:, :, 0]
         rolls = faces[..., ROLL, None] + torch.atan2(cells[..., 6:], cells[..., 5:6])
-        logits = cells[..., :1].where(faces[..., -1:] > _DROPPED, _DROPPED)
+        own, earlier, bias = self.evidence[index - 1]
+        logits = own * cells[..., :1] + earlier * faces[..., LOGIT:] + bias
         sides = cells[..., 3:5].clamp(-1, 1).exp() * size
-        return torch.cat((centres, sides, rolls, logits, faces[..., LOGIT:]), 2)
+        return _only(torch.cat((centres, sides, rolls, logits), 2), faces[..., LOGIT] > _DROPPED)
+
+
+def _only(faces: Tensor, kept: Tensor) -> Tensor:
+    return torch.cat((faces[..., :LOGIT], faces[..., LOGIT:].where(kept[..., None], _DROPPED)), 2)
+
+
+def _upright_logits(faces: Tensor) -> Tensor:
+    return faces[..., LOGIT] - ASTRAY * (1 - 1.5 * faces[..., ROLL].cos()).clamp(0, 1)
 
 
 def _sizes(faces: Tensor) -> Tensor:

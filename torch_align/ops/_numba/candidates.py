@@ -1,6 +1,6 @@
 """The arithmetic on a detector's few dozen candidates, where NumPy's cost per call would dominate.
 
-A candidate is a row of centre, upright sides, roll in radians, and logits, the latest first.
+A candidate is a row of centre, upright sides, roll in radians, and logit.
 """
 
 import math
@@ -11,6 +11,8 @@ from torch_align.arrays import Array
 from torch_align.ops._numba.compiler import kernel
 
 X, Y, WIDTH, HEIGHT, ROLL, LOGIT = range(6)
+# Most faces are upright. One that lies on its side or hangs needs a logit this much higher.
+ASTRAY = 1.0
 
 
 @kernel
@@ -45,13 +47,15 @@ def proposals(cells: Array, bar: float, across: float, down: float, grid: tuple)
 
 
 @kernel
-def corrected(faces: Array, cells: Array) -> Array:
-    """(N, K) faces as their (N, 7) cells have them, with one more logit."""
-    result = np.empty((len(faces), faces.shape[1] + 1))
+def corrected(faces: Array, cells: Array, evidence: tuple) -> Array:
+    """(N, 6) faces as their (N, 7) cells have them.
+
+    `evidence` is the weights of a cell's logit and of the face's own, and a bias.
+    """
+    result, (own, earlier, bias) = faces.copy(), evidence
     for i in range(len(faces)):
-        for column in range(faces.shape[1]):
-            result[i, column + (column >= LOGIT)] = faces[i, column]
         _correct(result[i], math.sqrt(faces[i, WIDTH] * faces[i, HEIGHT]), cells[i])
+        result[i, LOGIT] = own * cells[i, 0] + earlier * faces[i, LOGIT] + bias
     return result
 
 
@@ -88,13 +92,15 @@ def extents(faces: Array) -> Array:
 
 
 @kernel
-def unsuppressed(faces: Array, order: Array, overlap: float, inside: float) -> Array:
-    """Of the indices in `order`, those of the faces that overlap no earlier one that is kept.
+def best_of(faces: Array, bar: float, overlap: float, inside: float) -> Array:
+    """Best first, the faces over `bar` that overlap no better one that is kept.
 
     Two overlap if their IoU is over `overlap`, or over `inside` of the smaller is in the other.
     """
-    boxes, kept, count = extents(faces), np.empty(len(order), np.intp), 0
-    for i in order:
+    boxes, kept, count = extents(faces), np.empty(len(faces), np.intp), 0
+    for i in np.argsort(-faces[:, LOGIT], kind="mergesort"):
+        if not faces[i, LOGIT] > bar:
+            break
         for j in kept[:count]:
             wide = min(boxes[i, 2], boxes[j, 2]) - max(boxes[i, 0], boxes[j, 0])
             if wide > 0:
@@ -105,4 +111,13 @@ def unsuppressed(faces: Array, order: Array, overlap: float, inside: float) -> A
                     break
         else:
             kept[count], count = i, count + 1
-    return kept[:count]
+    return faces[kept[:count]]
+
+
+@kernel
+def upright_logits(faces: Array) -> Array:
+    """The (N,) logits, less up to `ASTRAY` for a roll."""
+    logits = np.empty(len(faces))
+    for i in range(len(faces)):
+        logits[i] = faces[i, LOGIT] - ASTRAY * min(max(1 - 1.5 * math.cos(faces[i, ROLL]), 0), 1)
+    return logits
