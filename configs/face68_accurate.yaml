@@ -21,7 +21,7 @@ model:
             regressor: {class_path: torch_align.VotingViT}
     phases:
       # face68 knows these faces, so its results are shaken hard.
-      - {epochs: 32, stages: [5], starts: 1, learning_rate: 0.001, shake: 0.8}
+      - {epochs: 10, stages: [5], starts: 1, learning_rate: 0.001, shake: 0.8}
     pretrained: runs/dinov2/model.safetensors
     jitter: {shift: 0.07, scale: 0.12, roll: 12}
 data:

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from functools import cache
-from typing import Any, Self
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -126,16 +126,8 @@ class VotingViT(Regressor):
         self.mix = nn.Sequential(nn.GELU(), nn.Conv2d(self.width, self.width, 3, 1, 1), nn.GELU())
         self.votes = nn.Conv2d(self.width, 3 * features.landmarks, 1)
         self.trunk.register_load_state_dict_pre_hook(_resample_positions)
-        self.train(self.training)
         if self.eight_bit:
             self.quantise()
-
-    def train(self, mode: bool = True) -> Self:
-        # On a CPU, the fused attention's backward pass makes a step 40% longer.
-        for module in self.modules():
-            if hasattr(module, "fused_attn"):
-                module.fused_attn = not mode  # type: ignore[assignment]
-        return super().train(mode)
 
     def quantise(self) -> None:
         """Round the matrices to 8 bits, for a quarter of the size. They then no longer learn."""
@@ -195,7 +187,10 @@ class VotingViT(Regressor):
         tokens = trunk.patch_embed(pixels)
         tokens = torch.cat((trunk.cls_token.expand(tokens.shape[0], -1, -1), tokens), 1)
         depths = [tokens + trunk.pos_embed]
+        block: Any
         for block in trunk.blocks:
+            # On a CPU, the fused attention's backward pass makes a step 40% longer.
+            block.attn.fused_attn = not (self.training and pixels.is_cpu)
             depths.append(block(depths[-1]))
         read = torch.cat([layer_norm(depths[tap][:, 1:], [_CHANNELS]) for tap in self.taps], 2)
         cells = self.cells(read).unflatten(1, trunk.patch_embed.grid_size).movedim(3, 1)
