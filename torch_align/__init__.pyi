@@ -30,6 +30,7 @@ from .inference.loader import load as load
 from .inference.loss import LandmarkLoss as LandmarkLoss
 from .models import HOG as HOG
 from .models import MTCNN as MTCNN
+from .models import Adapted as Adapted
 from .models import AutoEncoder as AutoEncoder
 from .models import Cascade as Cascade
 from .models import CellConvolution as CellConvolution

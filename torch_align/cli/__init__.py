@@ -21,6 +21,7 @@ _COMMANDS = {
     "label": "label pictures with a teacher, to train a faster model on",
     "fit": "train a model from a config",
     "update": "teach a model more faces, in seconds",
+    "adapt": "make a model of your own points on a face, in seconds",
     "evaluate": "score a model on labelled faces",
     "export": "write a model for another library",
 }

@@ -39,6 +39,14 @@ def add_model_and_data(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
 
 
+def add_result_options(parser: argparse.ArgumentParser, share: float, use: str) -> None:
+    add = parser.add_argument
+    out = "the new .safetensors file"
+    add("--out", "--output", type=Path, required=True, metavar="FILE", help=out)
+    aside = f"the share of the faces that {use} (default: %(default)s)"
+    add("--set-aside", type=float, default=share, metavar="SHARE", help=aside)
+
+
 def load_aligner(options: argparse.Namespace) -> "Aligner":
     import torch
     from PIL import Image

@@ -3,19 +3,15 @@
 import argparse
 import json
 import sys
-from pathlib import Path
 
-from torch_align.cli.options import add_model_and_data, load_aligner
+from torch_align.cli.options import add_model_and_data, add_result_options, load_aligner
 from torch_align.names import DEFAULT_INERTIA
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_and_data(parser)
+    add_result_options(parser, 0.15, "is scored and not learned from")
     add = parser.add_argument
-    out = "the new .safetensors file"
-    add("--out", "--output", type=Path, required=True, metavar="FILE", help=out)
-    aside = "the share of the faces that is scored and not learned from (default: %(default)s)"
-    add("--set-aside", type=float, default=0.15, metavar="SHARE", help=aside)
     add("--lr", type=float, default=1.0, help="the learning rate, under 2 (default: 1)")
     add("--passes", type=int, default=1, help="times through the stages (default: 1)")
     inertia = "the most that the training faces count as (default: %(default)g)"

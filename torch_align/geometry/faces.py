@@ -1,8 +1,8 @@
 """What `predict` and `track` return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,6 +28,14 @@ def error_units(points: Tensor, scheme: Scheme) -> Tensor:
     return _ERROR_UNIT * box_size(scheme.boxes(points)).unsqueeze(1)
 
 
+class Origin(NamedTuple):
+    """How L points follow from those of a base's scheme. `Adapted` describes the (L,) tensors."""
+
+    scheme: Scheme
+    nearest: Tensor
+    error_gains: Tensor
+
+
 @dataclass(eq=False)
 class Faces:
     """The N faces of one picture. `len` gives N, and an index, slice or mask gives some of them.
@@ -47,6 +55,8 @@ class Faces:
         confidence: (N,) that it is a face, however good its points are: the detector's; or for a
             box that was given, the judge's, or else 1.
         logits: (N, K) all of a judge's outputs.
+        base_points: (N, K, 2) from an adapted model: those of the model that it was adapted from.
+        origin: How `points` follow from those.
 
     Examples:
         >>> from torch_align import FIVE
@@ -66,6 +76,8 @@ class Faces:
     ids: Tensor | None = None
     confidence: Tensor = None  # type: ignore[assignment]
     logits: Tensor | None = None
+    base_points: Tensor | None = None
+    origin: Origin | None = None
 
     def __post_init__(self) -> None:
         if self.confidence is None:
@@ -86,6 +98,18 @@ class Faces:
         return f"Faces({len(self)} of {len(self.scheme)} points, scores [{scores}{more}])"
 
     @cached_property
+    def base(self) -> "Faces | None":
+        """From an adapted model, the same faces as the model that it was adapted from has them."""
+        if self.base_points is None or self.origin is None:
+            return None
+        points, scheme = self.base_points, self.origin.scheme
+        return replace(self, points=points, scheme=scheme, base_points=None, origin=None)
+
+    def _of_own_points(self, values: Tensor) -> Tensor:
+        """The (N, L) of the (N, K) values of a base's points, if there is a base."""
+        return values if self.origin is None else values[:, self.origin.nearest]
+
+    @cached_property
     def occlusion(self) -> Tensor | None:
         """(N, L) the chance that something, such as hair, a hand or a mask, covers the point.
 
@@ -93,7 +117,7 @@ class Faces:
         """
         if self.logits is None or self.logits.shape[1] == FIRST_POINT:
             return None
-        return point_columns(self.logits)[1].sigmoid().to(self.points)
+        return self._of_own_points(point_columns(self.logits)[1].sigmoid().to(self.points))
 
     @cached_property
     def uncertainty(self) -> Tensor | None:
@@ -101,7 +125,13 @@ class Faces:
         if self.logits is None or self.logits.shape[1] == FIRST_POINT:
             return None
         errors = point_columns(self.logits)[0].exp().to(self.points)
-        return errors * error_units(self.points, self.scheme)
+        errors = self._of_own_points(errors * error_units(*self._judged))
+        return errors if self.origin is None else errors * self.origin.error_gains.to(errors)
+
+    @property
+    def _judged(self) -> tuple[Tensor, Scheme]:
+        faces = self if self.base is None else self.base
+        return faces.points, faces.scheme
 
     @cached_property
     def rotation(self) -> Tensor | None:
@@ -109,9 +139,10 @@ class Faces:
 
         x is to the right, y down and z away. A level head that faces the camera has the identity.
         """
-        if (head := head_of(self.scheme)) is None:
+        points, scheme = self._judged
+        if (head := head_of(scheme)) is None:
             return None
-        rotation = head.fit(self.points.numpy(force=True)).rotation
+        rotation = head.fit(points.numpy(force=True)).rotation
         return torch.from_numpy(rotation).to(self.points.device, torch.float32)
 
     @cached_property
@@ -137,6 +168,7 @@ class Faces:
         """(N, L) bool: whether the point is in the picture, and not hidden by the face itself."""
         last = self.points.new_tensor(self.size) - 0.5
         inside = ((self.points >= -0.5) & (self.points <= last)).all(2)
-        if self.pose is None or (head := head_of(self.scheme)) is None:
+        if self.pose is None or (head := head_of(self._judged[1])) is None:
             return inside
-        return inside & torch.from_numpy(head.in_view(self.pose[:, 0].numpy(force=True))).to(inside)
+        in_view = torch.from_numpy(head.in_view(self.pose[:, 0].numpy(force=True))).to(inside)
+        return inside & self._of_own_points(in_view)

@@ -114,9 +114,11 @@ def crop_faces(
         >>> crops.images.shape, round(crops.matrices[0, 0, 0].item(), 3)
         (torch.Size([1, 3, 112, 112]), 0.5)
     """
-    if isinstance(points, Faces):
-        scheme, points = points.scheme, points.points
     target, (width, height) = _resolved(template, size)
+    if isinstance(points, Faces):
+        is_own = not isinstance(template, str) and len(target) == len(points.scheme)
+        faces = points if is_own or points.base is None else points.base
+        scheme, points = faces.scheme, faces.points
     points = points if isinstance(points, Tensor) else torch.tensor(np.array(points, np.float32))
     points = points.to(torch.promote_types(points.dtype, torch.float32))
     if points.ndim not in (2, 3) or points.shape[-1] != 2:

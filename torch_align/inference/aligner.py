@@ -1,5 +1,6 @@
 """A detector and a landmarker as one module."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -20,15 +21,18 @@ from torch_align.geometry.schemes import FIVE, IBUG68, Scheme, get_scheme
 from torch_align.images.augmentation import Augmentation
 from torch_align.images.picture import Channels, ImageLike, Picture
 from torch_align.images.video import Video
+from torch_align.inference.adapting import adapt
 from torch_align.inference.detectors import DetectorLike, as_detector, is_shipped
 from torch_align.inference.rolled import locate_rolled
 from torch_align.inference.tracking import DETECT_EVERY, Tracker
-from torch_align.models import Detector, Judge, Landmarker
+from torch_align.models import Adapted, Detector, Judge, Landmarker
+from torch_align.models.adapted import check_base
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Candidates, Detections
 from torch_align.models.judge import scores_and_confidence
 from torch_align.models.landmarker import Images, Located, like_weights
 from torch_align.models.modes import evaluating
 from torch_align.names import DEFAULT_MODEL
+from torch_align.solvers.given_faces import GivenFaces
 from torch_align.solvers.new_faces import UPDATE_AUGMENTATION, learn_faces
 from torch_align.solvers.update import UpdateRule
 from torch_align.threads import map_ahead, own_threads
@@ -78,8 +82,8 @@ class Aligner(nn.Module):
         if not isinstance(landmarker, Landmarker):
             raise TypeError(f"landmarker must be a torch_align.Landmarker, not {type(landmarker)}")
         landmarker.check_ready()
-        if judge is not None and judge.scheme != landmarker.scheme:
-            names = f"{judge.scheme.name!r}, not the landmarker's {landmarker.scheme.name!r}"
+        if judge is not None and judge.scheme != (judged := landmarker.judged_scheme):
+            names = f"{judge.scheme.name!r}, not the landmarker's {judged.name!r}"
             raise ValueError(f"judge is for the scheme {names}: train one with JudgeFit")
         if detector is None and isinstance(landmarker, Detector):
             detector = landmarker
@@ -254,6 +258,7 @@ class Aligner(nn.Module):
         max_faces: int | None = None,
         smooth: bool = True,
         detect_every: int = DETECT_EVERY,
+        boxes: BoxesLike | None = None,
     ) -> Tracker:
         """A function from each frame to its faces, for a loop of your own.
 
@@ -262,12 +267,13 @@ class Aligner(nn.Module):
             max_faces: While this many are followed, no more are looked for.
             smooth: Steady the points.
             detect_every: New faces are looked for after this many frames, and when one is lost.
+            boxes: (N, 4) around faces in the first frame, which get the first ids, in order.
 
         Returns:
             A function of a frame, and optionally its `channels`, that gives its `Faces`.
         """
         check_limits(min_face, max_faces)
-        return Tracker(self, min_face, max_faces, smooth, detect_every)
+        return Tracker(self, min_face, max_faces, smooth, detect_every, boxes)
 
     def locate(self, picture: Picture, boxes: Array, starts: Array | None = None) -> Located:
         """`Landmarker.locate` in one picture, with the judge."""
@@ -317,9 +323,43 @@ class Aligner(nn.Module):
             )
         landmarker, size = self.landmarker, (picture.width, picture.height)
         views = located.fitness, landmarker.yaws
-        return Faces(
+        faces = Faces(
             points, corners, scores, landmarker.scheme, size, *views, None, confidence, logits
         )
+        if located.base_points is not None:
+            faces.base_points, faces.origin = located.base_points.float(), landmarker.origin
+        return faces
+
+    def adapt(
+        self,
+        images: Sequence[ImageLike],
+        points: Any,
+        boxes: BoxesLike | None = None,
+        *,
+        channels: Channels = "rgb",
+        scheme: Scheme | str | None = None,
+    ) -> "Aligner":
+        """A new aligner for other points on a face, from 20 labelled faces or more.
+
+        Args:
+            images: One for each face, each as `predict` takes it. Files are read as needed.
+            points: (N, L, 2) in any scheme, with NaN for a point without a label.
+            boxes: (N, 4) around the faces, which help where the detector finds none.
+            channels: "bgr" for OpenCV's arrays.
+            scheme: What the points mean. By default the built-in scheme that they fit, or numbers.
+
+        Returns:
+            The new aligner. Its card has the cross-validated error. This one stays as it is.
+        """
+        own = self.landmarker
+        base = check_base(own.base if isinstance(own, Adapted) else own)
+        scheme = None if scheme is None else get_scheme(scheme)
+        given = GivenFaces(images, points, boxes, channels, [len(scheme)] if scheme else None)
+        with own_threads():
+            predict = Aligner(base, self.detector, judge=self.judge).predict
+            model, judge, card = adapt(base, self.judge, given, scheme, predict, self.card)
+            detector = copy.deepcopy(self.detector) if self.detector.is_saved else self.detector
+            return Aligner(model, detector, card, judge).to(base.reference.device).eval()
 
     def update(
         self,

@@ -27,11 +27,12 @@ class _PortableAligner(nn.Module):
         self.coverage = self.judge.reader.coverage if self.judge else None
 
     def forward(self, images: Tensor, boxes: Tensor) -> tuple[Tensor, ...]:
-        points, pyramid = self.locate(images, boxes)
+        points, pyramid, *others = self.locate(images, boxes)
         if self.judge is None or self.coverage is None:
             return (points,)
         pyramid = pyramid or portable_pyramid(images, boxes, self.coverage)
-        return points, self.judge(pyramid, points)[:, :FIRST_POINT].sigmoid().prod(1)
+        judged = others[0] if others else points
+        return points, self.judge(pyramid, judged)[:, :FIRST_POINT].sigmoid().prod(1)
 
 
 def export(

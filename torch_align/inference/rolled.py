@@ -39,7 +39,9 @@ def locate_rolled(
         upright, own, back = _upright(picture, box, roll)
         _, located = locate(upright, own)
         matrix = located.points.new_tensor(back)
-        parts.append(located._replace(points=located.points @ matrix[:, :2].T + matrix[:, 2]))
+        shapes = {name: getattr(located, name) for name in ("points", "base_points")}
+        moved = {k: v @ matrix[:, :2].T + matrix[:, 2] for k, v in shapes.items() if v is not None}
+        parts.append(located._replace(**moved))
     order = torch.from_numpy(is_turned.argsort(kind="stable").argsort())
     return boxes, Located.join(parts, order)
 

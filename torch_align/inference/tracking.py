@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torch_align.arrays import Array
-from torch_align.geometry.boxes import box_size
+from torch_align.geometry.boxes import BoxesLike, box_array, box_size, check_box
 from torch_align.geometry.faces import FACE, Faces
 from torch_align.geometry.head import head_of
 from torch_align.images.picture import Channels, ImageLike, Picture
@@ -43,8 +43,10 @@ class FaceFinder(Protocol):
 
 @dataclass(eq=False)
 class _Track:
+    """One face. Its shape is that of the points which a judge reads."""
+
     id: int
-    smoother: Smoother
+    smoothers: list[Smoother]
     shape: Array
     size: float
     seen: int
@@ -65,6 +67,7 @@ class Tracker:
         max_faces: int | None,
         smooth: bool,
         detect_every: int,
+        boxes: BoxesLike | None = None,
     ) -> None:
         if detect_every < 1:
             raise ValueError(f"detect_every must be at least 1, not {detect_every}")
@@ -72,6 +75,8 @@ class Tracker:
         self.max_faces = float("inf") if max_faces is None else max_faces
         # Without a judge, only the detector can tell that a face is still there.
         self._has_judge, self.detect_every = aligner.judge is not None, detect_every
+        self._boxes = None if boxes is None else box_array(boxes)
+        self._scheme = aligner.landmarker.judged_scheme
         self._live: list[_Track] = []
         self._lost: list[_Track] = []
         self._frame = self._next_search = self._interval = 0
@@ -91,8 +96,15 @@ class Tracker:
     def _step(self, picture: Picture) -> Faces:
         self._frame += 1
         before, self._live, parts = self._live, [], []
-        if before and self._has_judge:
+        is_given = self._boxes is not None
+        if self._frame == 1 and self._boxes is not None:
+            parts.append(self._follow(picture, self._given(picture, self._boxes), -np.inf))
+        elif is_given and not self._has_judge:
+            parts.append(self._follow(picture, before, -np.inf))
+        elif before and self._has_judge:
             parts.append(self._follow(picture, before, _LOST_LOGIT))
+        if is_given and not self._has_judge:
+            return self._result(parts)
         if len(self._live) < len(before):
             self._lost += [track for track in before if track not in self._live]
             self._next_search = self._interval = 0
@@ -120,19 +132,15 @@ class Tracker:
         starts = rolls = None
         if self._mean is not None and placed:
             starts = _real(np.array([start for *_, start in placed]))
-        elif placed and (head := head_of(self.aligner.landmarker.scheme)):
+        elif placed and (head := head_of(self._scheme)):
             rolls = np.radians(head.fit(_real([track.shape for track, *_ in placed])).angles[:, 2])
 
         def locate(picture: Picture, boxes: Array) -> tuple[Array, Located]:
             return boxes, self.aligner.locate(picture, boxes, starts)
 
         located, kept = locate_rolled(locate, picture, boxes, rolls)[1], []
-        assert located.logits is not None
-        columns = (
-            _complex(located.points),
-            located.logits[:, FACE].tolist(),
-            box_size(boxes).tolist(),
-        )
+        logits = [0] * len(boxes) if located.logits is None else located.logits[:, FACE].tolist()
+        columns = _complex(located.judged), logits, box_size(boxes).tolist()
         for index, ((track, *_), shape, logit, size) in enumerate(
             zip(placed, *columns, strict=True)
         ):
@@ -153,7 +161,7 @@ class Tracker:
         shape = track.shape + track.velocity
         if self._mean is None:
             points = torch.from_numpy(_real(shape))
-            return self.aligner.landmarker.scheme.boxes(points).tolist(), None
+            return self._scheme.boxes(points).tolist(), None
         centre = shape.sum() / len(shape)
         shape = shape - centre
         turn = np.vdot(self._mean, shape)
@@ -165,10 +173,23 @@ class Tracker:
     def _is_followed(self, shape: Array, size: float) -> bool:
         return any(track.distance(shape, size) < _SAME_FACE for track in self._live)
 
+    def _given(self, picture: Picture, boxes: Array) -> list[_Track]:
+        for index, box in enumerate(boxes.tolist()):
+            check_box(box, picture.width, picture.height, f"box {index}")
+        faces = self.aligner.as_faces(picture, boxes, self.aligner.locate(picture, boxes, None))
+        columns = _judged(faces), box_size(boxes).tolist(), faces.confidence.tolist()
+        return [
+            _Track(*self._newcomer(), shape, size, self._frame, confidence)
+            for shape, size, confidence in zip(*columns, strict=True)
+        ]
+
+    def _newcomer(self) -> tuple[int, list[Smoother]]:
+        return next(self._ids), [Smoother(self.aligner.landmarker.scheme), Smoother(self._scheme)]
+
     def _detect(self, picture: Picture) -> tuple[Faces, list[_Track]]:
         """The faces that are new, or back again."""
         faces = self.aligner.find(picture, self.min_face)
-        shapes, sizes = _complex(faces.points), box_size(faces.boxes).tolist()
+        shapes, sizes = _judged(faces), box_size(faces.boxes).tolist()
         kept = [i for i in range(len(faces)) if not self._is_followed(shapes[i], sizes[i])]
         confidence = faces.confidence.tolist()
         for track, i in itertools.product(self._live, range(len(faces))):
@@ -186,7 +207,7 @@ class Tracker:
         tracks = []
         for index in kept:
             old = back.get(index)
-            known = (old.id, old.smoother) if old else (next(self._ids), Smoother(faces.scheme))
+            known = (old.id, old.smoothers) if old else self._newcomer()
             tracks.append(
                 _Track(*known, shapes[index], sizes[index], self._frame, confidence[index])
             )
@@ -195,17 +216,24 @@ class Tracker:
     def _result(self, parts: list[Faces]) -> Faces:
         faces = parts[0]
         if len(parts) > 1:
-            for name in ("points", "scores", "fitness", "logits"):
+            for name in ("points", "scores", "fitness", "logits", "base_points"):
                 if getattr(faces, name) is not None:
                     setattr(faces, name, torch.cat([getattr(part, name) for part in parts]))
-        if self._live:
-            shapes = [t.smoother(t.shape, t.size) if self.smooth else t.shape for t in self._live]
-            faces.points = torch.from_numpy(_real(shapes)).to(faces.points)
+        for part, name in enumerate(("points", "base_points") * self.smooth * bool(self._live)):
+            if (points := getattr(faces, name)) is not None:
+                pairs = zip(self._live, _complex(points), strict=True)
+                shapes = [track.smoothers[part](shape, track.size) for track, shape in pairs]
+                setattr(faces, name, torch.from_numpy(_real(shapes)).to(points))
         faces.confidence = faces.points.new_tensor([track.confidence for track in self._live])
         ids = [track.id for track in self._live]
-        faces.boxes = faces.scheme.boxes(faces.points)
+        judged = faces.points if faces.base_points is None else faces.base_points
+        faces.boxes = self._scheme.boxes(judged)
         faces.ids = torch.tensor(ids, dtype=torch.int64, device=faces.points.device)
         return faces if ids == sorted(ids) else faces[faces.ids.argsort()]
+
+
+def _judged(faces: Faces) -> Array:
+    return _complex(faces.points if faces.base_points is None else faces.base_points)
 
 
 def _complex(points: torch.Tensor) -> Array:

@@ -1,5 +1,6 @@
 """Models: weights and `forward`. Solvers and LightningModules train them."""
 
+from torch_align.models.adapted import Adapted as Adapted
 from torch_align.models.cascade import Cascade as Cascade
 from torch_align.models.detectors.base import Detector as Detector
 from torch_align.models.detectors.face_detector import FaceDetector as FaceDetector

@@ -103,10 +103,14 @@ class Cascade(Landmarker):
     @property
     def coverage(self) -> Coverage:
         """The margin and the resolutions that its pyramids hold."""
+        return self.coverage_for(self.stages, self.margin)
+
+    def coverage_for(self, stages: Sequence[Stage], margin: float) -> Coverage:
+        """The same for any stages whose windows are measured on this reference face."""
         # Five points span under half of their box.
         span = (self.mean_shape.amax(0) - self.mean_shape.amin(0)).max().item() or 1.0
-        steps = [span * stage.features.step / self.reference_size for stage in self.stages]
-        return Coverage(self.margin, min(steps), max(steps))
+        steps = [span * stage.features.step / self.reference_size for stage in stages]
+        return Coverage(margin, min(steps), max(steps))
 
     def set_shapes(self, points: Tensor, boxes: Tensor) -> None:
         """Make the reference face and the start. Trainers call it, if nobody has.

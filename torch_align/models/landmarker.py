@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from torch_align.arrays import Array
 from torch_align.geometry.boxes import BoxesLike, box_array
+from torch_align.geometry.faces import Origin
 from torch_align.geometry.head import VIEWS
 from torch_align.geometry.schemes import Scheme, get_scheme
 from torch_align.images.picture import Picture
@@ -19,19 +20,28 @@ from torch_align.ops.precision import without_autocast
 from torch_align.ops.pyramid import ImageList
 
 Images: TypeAlias = Tensor | ImageList
-# From images and boxes to the points, and the pyramid if there is one for a judge to share.
-PortableLandmarker: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Pyramid | None]]
+# From images and boxes to the points, and the pyramid if there is one for a judge to share. The
+# points for the judge follow, if they are others.
+PortableLandmarker: TypeAlias = Callable[
+    [Tensor, Tensor], tuple[Tensor, Pyramid | None, *tuple[Tensor, ...]]
+]
 
 # Faces in one pass, which bounds the memory.
 _BATCH = 256
 
 
 class Located(NamedTuple):
-    """(B, L, 2) points, a judge's (B, K) logits, and a multi-view model's (B, V) fitness."""
+    """(B, L, 2) points, and as `Faces` describes them, any logits, fitness and base's points."""
 
     points: Tensor
     logits: Tensor | None = None
     fitness: Tensor | None = None
+    base_points: Tensor | None = None
+
+    @property
+    def judged(self) -> Tensor:
+        """The points that the logits and the pose are of."""
+        return self.points if self.base_points is None else self.base_points
 
     @classmethod
     def join(cls, parts: "list[Located]", order: Tensor | slice = slice(None)) -> "Located":
@@ -96,6 +106,16 @@ class Landmarker(nn.Module):
     def start_shape(self) -> Tensor | None:
         """The (L, 2) start in box sizes from the box's centre, if `locate` takes other `starts`."""
         return None
+
+    @property
+    def origin(self) -> Origin | None:
+        """How its points follow from a base's, if they do."""
+        return None
+
+    @property
+    def judged_scheme(self) -> Scheme:
+        """That of the points which a judge reads, and which are followed in a video."""
+        return self.origin.scheme if self.origin else self.scheme
 
     def check_ready(self) -> None:
         """Raise a ValueError if the model cannot give points yet."""

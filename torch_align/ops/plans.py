@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from torch_align.arrays import Array
-from torch_align.geometry.boxes import place_in_boxes
+from torch_align.geometry.boxes import TensorOrArray, place_in_boxes
 from torch_align.ops._numba import as_arrays, cascade, trees
 from torch_align.ops.boxed import BoxedPictures
 from torch_align.ops.precision import without_autocast
@@ -99,7 +99,7 @@ class Plan:
         boxes: Array,
         starts: Array | None = None,
         judge: "HogPlan | None" = None,
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, ...]:
         """(B, L, 2) points from (B, 4) boxes, and the (B, K) outputs of a judge, or (0, K).
 
         `starts` are in box sizes from the boxes' centres. The judge is one call.
@@ -107,17 +107,17 @@ class Plan:
         if 0 < len(images) <= _CHUNK:
             return self._locate(images, boxes, starts, judge)
 
-        def run(first: int) -> tuple[Array, Array]:
+        def run(first: int) -> tuple[Array, ...]:
             rows = slice(first, first + _CHUNK)
             own = None if starts is None else starts[rows]
             return self._locate(images[rows], boxes[rows], own, judge)
 
-        points, logits = zip(*map_threads(run, range(0, len(images) or 1, _CHUNK)), strict=True)
-        return np.concatenate(points), np.concatenate(logits)
+        parts = map_threads(run, range(0, len(images) or 1, _CHUNK))
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
     def _locate(
         self, images: ImageList, boxes: Array, starts: Array | None, judge: "HogPlan | None"
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, ...]:
         raise NotImplementedError
 
     def refine(self, pyramid: Any, start: Array, stages: int = sys.maxsize) -> list[Array]:
@@ -134,7 +134,7 @@ class HogPlan(Plan):
 
     def _locate(
         self, images: ImageList, boxes: Array, starts: Array | None, judge: "HogPlan | None"
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, ...]:
         logits = np.empty((len(images), judge.width) if judge else (0, 1), np.float32)
         if not self.is_one_call:
             pyramid = build_pyramid(images, boxes.tolist(), self.coverage)
@@ -175,6 +175,33 @@ class HogPlan(Plan):
         return out
 
 
+def transferred(points: TensorOrArray, matrix: TensorOrArray) -> TensorOrArray:
+    """(B, K, 2) points through a (2 K, 2 L) matrix that commutes with moving them all."""
+    # From a point of the face, so that large coordinates cost no precision.
+    origin, (inputs, outputs) = points[:, :1], matrix.shape
+    return ((points - origin).reshape(-1, inputs) @ matrix).reshape(-1, outputs // 2, 2) + origin
+
+
+class AdaptedPlan(HogPlan):
+    """A base's plan, a matrix from its points to new ones, and the plan for those.
+
+    `locate` also gives the base's points, last. `refine` has the new points' stages alone.
+    """
+
+    def __init__(self, base: HogPlan, transfer: Tensor, own: HogPlan) -> None:
+        vars(self).update(vars(own))
+        self.base, (self.transfer,) = base, as_arrays(transfer)
+
+    def _locate(
+        self, images: ImageList, boxes: Array, starts: Array | None, judge: HogPlan | None
+    ) -> tuple[Array, ...]:
+        pyramid = build_pyramid(images, boxes.tolist(), self.coverage)
+        start = place_in_boxes(self.base.mean_shape if starts is None else starts, boxes)
+        found = self.base.refine(pyramid, start)[-1]
+        points = self.refine(pyramid, transferred(found, self.transfer))[-1]
+        return points, judge.outputs(pyramid, found) if judge else points[:0, 0], found
+
+
 class TreePlan(Plan):
     """For forests that are one call. They start from the mean shape, and have no judge."""
 
@@ -182,7 +209,7 @@ class TreePlan(Plan):
         super().__init__(*arguments)
         self.margin = margin
 
-    def _locate(self, images: ImageList, boxes: Array, *_: object) -> tuple[Array, Array]:
+    def _locate(self, images: ImageList, boxes: Array, *_: object) -> tuple[Array, ...]:
         points = np.empty((len(images), *self.mean_shape.shape), np.float32)
         model = self.mean_shape, self.reference, self.parts[0].stages
         for index, face in enumerate(BoxedPictures.of(images, boxes, self.margin).faces()):

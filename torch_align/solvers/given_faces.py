@@ -89,7 +89,8 @@ def _stacked(rows: Sequence[ArrayLike], counts: Sequence[int]) -> Tensor:
             expected = " or ".join(map(str, shapes)) or "(L, 2)"
             raise ValueError(
                 f"face {index} has points of shape {np.shape(row)} where {expected} is expected; "
-                "use NaN for a point without a label, and `scheme` for another scheme's points"
+                "use NaN for a point without a label, `scheme` for a scheme that shares the "
+                "model's points, and `adapt` for a model of other points"
             )
         shapes = [(np.shape(row)[0], 2)]
     labels = torch.from_numpy(np.array(rows, np.float32))
@@ -110,5 +111,8 @@ def labels_for(cascade: Cascade, points: Tensor, scheme: Scheme) -> Tensor:
 
     If `scheme` is not the cascade's own, the result goes on to that one's groups.
     """
-    labels = points if scheme == cascade.scheme else cascade.scheme.adopt(points, scheme)
+    try:
+        labels = points if scheme == cascade.scheme else cascade.scheme.adopt(points, scheme)
+    except ValueError as error:
+        raise ValueError(f"{error}, or make a model of the new points with `adapt`") from None
     return orient(labels, cascade.scheme, cascade.mean_shape)

@@ -15,8 +15,9 @@ from torch_align.geometry.schemes import SCHEMES, Scheme
 from torch_align.geometry.symmetry import with_pairs
 from torch_align.images.augmentation import Augmentation, Example, cut_out
 from torch_align.images.picture import Channels, ImageLike
-from torch_align.models import Cascade, Judge, Landmarker
+from torch_align.models import Adapted, Cascade, Judge, Landmarker
 from torch_align.ops.precision import without_autocast
+from torch_align.solvers.base_update import labels_for_base
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.distributed import alone
 from torch_align.solvers.given_faces import GivenFaces, PointsLike, check_labelled, labels_for
@@ -59,8 +60,8 @@ def learn_faces(
         corners = cascade.boxes_for(labels).numpy()
     else:
         corners = suited_boxes(cascade, labels, torch.from_numpy(given.boxes)).numpy()
+    pictures = [partial(given.picture, *face) for face in enumerate(corners)]
     if rule.check_labels:
-        pictures = [partial(given.picture, *face) for face in enumerate(corners)]
         check_labels_match(cascade, pictures, labels, given.names, find_faces)
     copies = min(max(int(_COPIES_OF_ONE / len(images) ** 0.5), _MIN_COPIES), _MAX_COPIES)
     copies = copies if augmentation else 1
@@ -89,6 +90,12 @@ def learn_faces(
     with alone(), torch.inference_mode(False), without_autocast(cascade.reference.device):
         new_cascade = copy.deepcopy(cascade).float().eval()
         new_judge = copy.deepcopy(judge).float().eval() if judge else None
+        if isinstance(new_cascade, Adapted):
+            known = labels[:, : len(cascade.scheme)], torch.from_numpy(corners)
+            if (implied := labels_for_base(new_cascade, pictures, *known)) is not None:
+                base, trusting = new_cascade.base, replace(rule, check_labels=False)
+                faces = images, implied, None, channels, base.scheme
+                learn_faces(base, new_judge, *faces, trusting, augmentation)
         updater, optimiser = Updater(new_cascade, rule, new_judge), rule.optimiser(new_cascade)
         for turn, index in enumerate(updater.stages):
             for batch in kept or batches(turn):

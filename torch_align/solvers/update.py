@@ -110,7 +110,7 @@ class Updater:
         learning = _learning_stages(updatable_cascade(cascade, rule))
         self.cascade, self.rule, self.stages = cascade, rule, learning * rule.passes
         self.judge = judge
-        if judge is not None and _remembers_training(judge.network):
+        if judge is not None and cascade.origin is None and _remembers_training(judge.network):
             self.stages.append(JUDGE)
         self._waiting: list[Samples] = []
         self._keys: list[Tensor] = []

@@ -1,0 +1,48 @@
+"""`torch-align adapt`."""
+
+import argparse
+import json
+
+from torch_align.cli.options import add_model_and_data, add_result_options, load_aligner
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_and_data(parser)
+    add_result_options(parser, 0.2, "is scored by a first model, before all are learned from")
+
+
+def run(options: argparse.Namespace) -> int:
+    from torch_align.data.boxes import stacked_boxes, stacked_points
+    from torch_align.data.faceset import FaceSet
+    from torch_align.evaluation.set_aside import error_of
+    from torch_align.formats.labels.labels import LabelledFace
+    from torch_align.formats.model_file import check_destination
+    from torch_align.inference.adapting import MIN_FACES
+    from torch_align.inference.aligner import Aligner
+    from torch_align.threads import own_threads
+
+    check_destination(options.out, "--out")
+    base = load_aligner(options)
+    data = FaceSet(
+        options.data,
+        options.boxes,
+        validation=options.set_aside,
+        detector=base.detector,
+        layout=options.layout,
+    )
+
+    def adapted(faces: list[LabelledFace]) -> Aligner:
+        paths, boxes = [face.path for face in faces], stacked_boxes(faces)
+        return base.adapt(paths, stacked_points(faces), boxes, scheme=data.scheme)
+
+    with own_threads():
+        faces, aside = data.split("train"), data.split("validation")
+        report = {"points": len(data.scheme), "learned_from": len(faces) + len(aside)}
+        scored = {}
+        if aside and len(faces) >= MIN_FACES:
+            scored = error_of(adapted(faces), aside, data.scheme)
+        model = adapted(faces + aside)
+        model.card.recipe["first_model"] = scored
+        model.save(options.out)
+    print(json.dumps({**report, **scored, "saved": str(options.out)}, indent=2))
+    return 0
