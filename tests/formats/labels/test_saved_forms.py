@@ -183,3 +183,15 @@ def test_reading_takes_little_more_memory_than_the_text(kind):
         assert tracemalloc.get_traced_memory()[1] < 150 * 8000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("judged", [",,,", "0.1,0.2,1.5,2.5"])
+@pytest.mark.parametrize("cells", ["10,20,30,5,40", "10,30,40", "30,40"])
+def test_a_csv_row_with_a_cell_too_many_or_too_few_is_refused(cells, judged):
+    header = "image,a_x,a_y,b_x,b_y,confidence,a_occlusion,b_occlusion,a_uncertainty,b_uncertainty"
+    whole = f"{header}\na.jpg,10,20,30,0.5,0.9,{judged}\nb.jpg,10,20,30,40\n"
+    Path("a.csv").write_text(whole)
+    assert [face.points[1, 1] for face in faces()] == [0.5, 40]
+    Path("a.csv").write_text(f"{whole}c.jpg,{cells},0.9,{judged}\n")
+    with pytest.raises(LabelError, match="line 4"):
+        faces()

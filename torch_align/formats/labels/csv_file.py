@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -38,8 +39,25 @@ def read(path: Path, scheme: Scheme | None) -> Labels:
         raise LabelError(f"{path}: is of a video's frames; only pictures can be trained on")
     box = _BOX_COLUMNS if set(_BOX_COLUMNS) <= set(keys) else []
     columns = ["image", *box, *(f"{column_key(name)}_{axis}" for name in names for axis in "xy")]
-    faces = _faces(read_columns(path, columns), len(box))
+    after = keys[keys.index(columns[-1]) + 1 :]
+    after = [key for key in after if key == "confidence" or key.endswith(_POINT_FIELDS)]
+    more = [*after[:2], after[-1]] if len(after) > 2 and after[0] == "confidence" else []
+    rows = read_columns(path, columns, more)
+    faces = _faces(map(_unshifted, rows) if more else rows, len(box))
     return to_labels(path, faces, [name.removeprefix("'") for name in names], scheme)
+
+
+def _unshifted(row: Row) -> Row:
+    """A row less the confidence and the first and last cells that follow it.
+
+    Those show a cell too many or too few among the points, even where the row's length does not.
+    """
+    x, y, confidence, first, last = row.numbers(-5)
+    has_gap = math.isnan(confidence) or (math.isnan(last) and not math.isnan(first))
+    if abs(confidence) > 1 or (has_gap and (0 < x <= 1 or 0 < y <= 1)):
+        cause = "its cells are not under their columns, for its confidence is out of place"
+        raise row.error(f"{cause}; blank a point's cells rather than delete them")
+    return row._replace(fields=row.fields[:-3])
 
 
 def _faces(rows: Iterable[Row], box_length: int) -> Iterator[ListedFace]:

@@ -119,15 +119,20 @@ def column_key(title: str) -> str:
     return title.lower().replace(" ", "_")
 
 
-def read_columns(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    """The rows under a CSV file's header, cut down to the named columns in that order."""
+def read_columns(path: Path, columns: Sequence[str], more: Sequence[str] = ()) -> Iterator[Row]:
+    """The rows under a CSV file's header, cut down to the named columns in that order.
+
+    The header's columns `more` follow, and are blank in a row that ends before them.
+    """
     rows = read_csv(path, columns)
     header = [column_key(field) for field in next(rows, Row(path, 1, [])).fields]
     if any(header.count(column) != 1 for column in columns):
         raise LabelError(f"{path}: a header must name the columns {', '.join(columns)} once")
     order = [header.index(column) for column in columns]
     last = max(order)
+    order += [header.index(column) for column in more]
     for row in rows:
         if len(row.fields) <= last or any(row.fields[len(header) :]):
             raise row.error(f"has {len(row.fields)} fields where the header has {len(header)}")
-        yield Row(path, row.line, [row.fields[index] for index in order])
+        fields = row.fields + [""] * (len(header) - len(row.fields))
+        yield Row(path, row.line, [fields[index] for index in order])
