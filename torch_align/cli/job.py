@@ -1,23 +1,19 @@
 """A command's run over pictures: in parallel, into a writer, past any that fail."""
 
 import argparse
-import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from PIL import Image
 from tqdm import tqdm
 
-from torch_align.arrays import Array
 from torch_align.cli.inputs import OVERLAY_SUFFIX, VIDEO_OVERLAY_SUFFIX, Inputs
 from torch_align.cli.options import load_aligner
-from torch_align.files import write_atomically
 from torch_align.formats.labels.layouts import WRITERS
 from torch_align.formats.labels.results import Record, Writer
 from torch_align.geometry.faces import Faces
-from torch_align.images.drawing import draw
+from torch_align.images.drawing import draw, save_picture
 from torch_align.images.picture import IMAGE_SUFFIXES, Picture
 from torch_align.images.video import VIDEO_SUFFIXES
 from torch_align.inference.aligner import check_limits
@@ -30,12 +26,6 @@ _MAX_THREADS = 16
 def check_folder(option: str, folder: Path | None) -> None:
     if folder and (folder.is_file() or folder.suffix.lower() in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)):
         raise ValueError(f"{option} takes a folder, not {folder}; name the pictures before it")
-
-
-def save_picture(path: Path, rgb: Array) -> None:
-    encoded, kind = io.BytesIO(), "PNG" if path.suffix == ".png" else "JPEG"
-    Image.fromarray(rgb).save(encoded, kind, quality=92, compress_level=1)
-    write_atomically(path, encoded.getvalue())
 
 
 class PictureJob:

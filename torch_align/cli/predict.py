@@ -25,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--box", nargs=4, type=float, action="append", metavar=("X0", "Y0", "X1", "Y1"), help=box)
     add("--min-score", type=float, default=0, metavar="SCORE", help="drop faces that score less")
     add("--max-faces", type=int, metavar="N", help="keep the N best faces of each picture")
+    review = "write the least certain pictures and frames to this new folder, ready to correct"
+    add("--review", type=Path, metavar="FOLDER", help=review)
+    add("--review-count", type=int, metavar="N", help="how many of them (default: 50)")
     add_picture_options(parser)
     add_model_options(parser)
 

@@ -13,13 +13,14 @@ from torch_align.cli.inputs import (
     Inputs,
     find_inputs,
 )
-from torch_align.cli.job import PictureJob, check_folder, save_picture
+from torch_align.cli.job import PictureJob, check_folder
+from torch_align.cli.review import Review, check_review
 from torch_align.formats.labels.layouts import WRITERS
 from torch_align.formats.labels.pts import read_pts
 from torch_align.formats.labels.results import Record, Writer, face_records
 from torch_align.geometry.faces import Faces
 from torch_align.images.crops import TEMPLATES, Template, crop_faces
-from torch_align.images.drawing import draw
+from torch_align.images.drawing import draw, save_picture
 from torch_align.images.picture import Picture, UnreadableImageError
 from torch_align.images.video import Video, VideoWriter
 from torch_align.inference.aligner import check_limits
@@ -37,6 +38,7 @@ def run(options: argparse.Namespace) -> int:
     if inputs.videos and not WRITERS[kind].takes_videos:
         raise ValueError(f"{inputs.videos[0]}: a video's results go in JSON, JSON Lines or CSV")
     check_folder("--crops", options.crops)
+    check_review(options)
     return _Prediction(options, inputs, kind).run()
 
 
@@ -76,6 +78,15 @@ class _Prediction(PictureJob):
         if options.crops:  # Refuses a template that does not suit the model, before any work.
             nothing = torch.zeros(0, len(scheme), 2)
             crop_faces(torch.zeros(3, 1, 1), nothing, *self.template, scheme=scheme)
+        self.review = Review(options, self.aligner) if options.review else None
+
+    def run(self) -> int:
+        if self.review is None:
+            return super().run()
+        with self.review:
+            status = super().run()
+            self.review.finish()
+        return status
 
     def write_to(self, writer: Writer) -> None:
         super().write_to(writer)
@@ -83,8 +94,11 @@ class _Prediction(PictureJob):
             self._track(source, writer)
 
     def faces_in(self, path: Path, picture: Picture) -> tuple[Faces, Record]:
-        faces = self._trusted(self.aligner.predict(picture, self.options.box, **self.limits))
-        return faces, self._described(path, picture, faces, str(self.inputs.names[path]))
+        name = str(self.inputs.names[path])
+        found = self.aligner.predict(picture, self.options.box, **self.limits)
+        self._offer(path, name, picture, found)
+        faces = self._trusted(found)
+        return faces, self._described(path, picture, faces, name)
 
     def _track(self, source: Path | int, writer: Writer) -> None:
         try:
@@ -102,11 +116,13 @@ class _Prediction(PictureJob):
             frames = tqdm(video, total=video.length, unit="frame", leave=False, disable=None)
             try:
                 for number, picture in enumerate(frames):
-                    faces = self._trusted(tracker(picture))
+                    faces = self._trusted(tracked := tracker(picture))
                     if overlay:
                         overlay.write(draw(picture, faces))
                     if number not in video.lost:
-                        found = self._described(source, picture, faces, f"{name}.{number:06}")
+                        stem = f"{name}.{number:06}"
+                        self._offer(source, stem, picture, tracked, (number, video.rate))
+                        found = self._described(source, picture, faces, stem)
                         writer.write({"video": str(source), "frame": number, **found})
             except (UnreadableImageError, ValueError) as error:
                 writer.write(self._failure("video", source, error))
@@ -115,6 +131,18 @@ class _Prediction(PictureJob):
                     raise
             with self._writing("overlay", source):
                 stack.close()
+
+    def _offer(
+        self,
+        source: Path | int,
+        name: str,
+        picture: Picture,
+        faces: Faces,
+        frame: tuple[int, float] | None = None,
+    ) -> None:
+        if self.review is not None:
+            with self._writing("picture to review", source):
+                self.review.offer(source, name, picture, faces, frame)
 
     def _trusted(self, faces: Faces) -> Faces:
         return faces[faces.scores >= self.options.min_score] if self.options.min_score else faces

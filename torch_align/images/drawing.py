@@ -1,13 +1,17 @@
 """Landmarks drawn over their pictures."""
 
+import io
 from itertools import pairwise
+from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from torch_align.arrays import Array
+from torch_align.files import write_atomically
 from torch_align.geometry.boxes import box_size
 from torch_align.geometry.faces import Faces
 from torch_align.geometry.head import head_of
@@ -77,7 +81,7 @@ def draw(image: ImageLike, points: Faces | Tensor | Array, scheme: Scheme | None
 
 
 def draw_tile(
-    image: ImageLike, box: Tensor, points: Tensor, labels: Tensor, scheme: Scheme, caption: str
+    image: ImageLike, box: Tensor, points: Tensor, labels: Tensor, scheme: Scheme, caption: str = ""
 ) -> Array:
     """A square RGB close-up of a (4,) box, with (L, 2) points, and (L, 2) labels in red."""
     scale = _TILE / (1.5 * box_size(box).item())
@@ -86,9 +90,17 @@ def draw_tile(
     tile = cv2.warpAffine(Picture.of(image).rgb(), matrix, (_TILE, _TILE))
     _dots(tile, (labels.cpu() * scale + shift).numpy(), 1.5, _RED)
     tile = draw(tile, (points.cpu() * scale + shift).unsqueeze(0), scheme)
-    tile[:28, :56] = 0
-    cv2.putText(tile, caption, (6, 20), _FONT, 0.6, _GREEN, 1, cv2.LINE_AA)
+    if caption:
+        tile[:28, :56] = 0
+        cv2.putText(tile, caption, (6, 20), _FONT, 0.6, _GREEN, 1, cv2.LINE_AA)
     return tile
+
+
+def save_picture(path: Path, rgb: Array, backup: bool = False) -> None:
+    """Write a PNG file if it is named so, or else a JPEG file, as `write_atomically` does."""
+    encoded, kind = io.BytesIO(), "PNG" if path.suffix.lower() == ".png" else "JPEG"
+    Image.fromarray(rgb).save(encoded, kind, quality=92, compress_level=1)
+    write_atomically(path, encoded.getvalue(), backup)
 
 
 def _fixed_point(points: Array) -> Array:

@@ -131,7 +131,7 @@ def test_an_interrupted_run_keeps_the_old_file_and_what_was_done(photos, monkeyp
         writer.write(job._picture(job.inputs.pictures[0], writer))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("torch_align.cli.prediction._Job.write_to", write_to)
+    monkeypatch.setattr("torch_align.cli.prediction._Prediction.write_to", write_to)
     assert main(["predict", "=in", "--output", "a.json"]) == 130
     [partial] = photos.parent.glob("a.*.partial.json")
     assert partial.name in capsys.readouterr().err

@@ -82,7 +82,7 @@ def test_a_long_coco_file_lags_a_little_and_is_whole_after_an_interrupt():
         assert len(pictures(partial())) > 285
         raise KeyboardInterrupt
     assert pictures(partial()) == names
-    assert json.loads(partial().read_text())["categories"][0]["supercategory"] == "face"
+    assert json.loads(partial().read_text())["categories"][0]["name"] == "face"
 
 
 @pytest.mark.parametrize("kind", ["json", "jsonl", "csv", "coco"])

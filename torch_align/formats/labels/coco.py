@@ -72,7 +72,7 @@ def _folder_in_export(path: Path, subset: str, faces: list[ListedFace], is_whole
     own = path.absolute().parent
     if own.name.lower() != "annotations":
         return f"{own.name}/" * is_whole
-    folders = f"images/{subset}/", f"{subset}/", "images/"
+    folders = f"images/{subset}/", f"{subset}/", "images/", "images/default/"
     found = (f for face in faces[:20] for f in folders if find_path(own.parent, f + face.picture))
     return next(found, "")
 
@@ -128,13 +128,20 @@ def _faces(content: Record, path: Path) -> Iterator[ListedFace]:
             points = as_points(np.where(table[:, 2:] > 0, table[:, :2], np.nan))
             box = _numbers(note.get("bbox"))
             corners = box.reshape(2, 2).cumsum(0).ravel() if box.size else None
-            yield ListedFace(pictures[key], points, corners, where)
+            model = str(note.get("model_labelled") or "")
+            yield ListedFace(pictures[key], points, corners, where, labelled_by=model)
+
+
+def bones_of(scheme: Scheme) -> list[list[int]]:
+    """The pairs of points that the outlines join, from 1."""
+    return [[a + 1, b + 1] for run in scheme.outlines for a, b in pairwise(run)]
 
 
 class CocoWriter(TextWriter):
-    """One category, "face". A point that is not visible, or likely covered, has the flag 1."""
+    """One category. A point that is likely covered has the flag 1."""
 
     takes_videos, separator = False, ",\n"
+    category, hidden_flag = "face", 1
 
     def opening(self) -> str:
         self._images: list[str] = []
@@ -144,24 +151,36 @@ class CocoWriter(TextWriter):
     def entries(self, record: Record) -> list[str]:
         if "faces" not in record:
             return []
+        self._images.append(json.dumps({"id": len(self._images) + 1, **self.picture(record)}))
+        mark = {key: record[key] for key in ("model_labelled",) if key in record}
+        return [json.dumps(self._annotation(face) | mark) for face in record["faces"]]
+
+    def picture(self, record: Record) -> Record:
+        """What the file says of a record's picture."""
         name = relative_name(Path(record["image"]), self.folder)
-        size = {key: record[key] for key in ("width", "height")}
-        self._images.append(json.dumps({"id": len(self._images) + 1, "file_name": name, **size}))
-        return [json.dumps(self._annotation(face)) for face in record["faces"]]
+        return {"file_name": name, "width": record["width"], "height": record["height"]}
 
     def _annotation(self, face: Record) -> Record:
-        (x0, y0, x1, y1), hidden = face["box"], set(face["hidden"])
-        hidden |= {i for i, chance in enumerate(face.get("occlusion", ())) if chance > 0.5}
+        x0, y0, x1, y1 = face["box"]
+        flags = {i: 1 for i, chance in enumerate(face.get("occlusion", ())) if chance > 0.5}
+        flags |= dict.fromkeys(face["hidden"], self.hidden_flag)
         width, height, self._count = round(x1 - x0, 2), round(y1 - y0, 2), self._count + 1
-        points = [v for i, point in enumerate(face["points"]) for v in (*point, 2 - (i in hidden))]
+        points = [v for i, point in enumerate(face["points"]) for v in (*point, flags.get(i, 2))]
         ids = {"id": self._count, "image_id": len(self._images), "category_id": 1, "iscrowd": 0}
-        box = {"bbox": [x0, y0, width, height], "area": round(width * height, 2)}
-        rest = {"score": face["score"], "num_keypoints": len(self.scheme), "keypoints": points}
+        # CVAT refuses an annotation without a segmentation.
+        box = {
+            "bbox": [x0, y0, width, height],
+            "area": round(width * height, 2),
+            "segmentation": [],
+        }
+        count = sum(map(bool, points[2::3]))
+        rest = {"score": face["score"], "num_keypoints": count, "keypoints": points}
         others = ("confidence", "occlusion", "uncertainty")
         return ids | box | rest | {key: face[key] for key in others if key in face}
 
     def ending(self) -> str:
-        bones = [[a + 1, b + 1] for run in self.scheme.outlines for a, b in pairwise(run)]
-        face = {"id": 1, "name": "face", "supercategory": "face", "keypoints": self.scheme.names}
-        rest = json.dumps({"info": {}, "licenses": [], "categories": [face | {"skeleton": bones}]})
+        # CVAT's library takes a category with a supercategory for a part of another skeleton.
+        kind = {"id": 1, "name": self.category, "supercategory": "", "keypoints": self.scheme.names}
+        kind["skeleton"] = bones_of(self.scheme)
+        rest = json.dumps({"info": {}, "licenses": [], "categories": [kind]})
         return f'\n],\n"images": [{", ".join(self._images)}],\n{rest[1:]}\n'

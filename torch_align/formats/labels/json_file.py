@@ -66,7 +66,8 @@ def _faces(content: Record | list[Record], where: str) -> Iterator[ListedFace]:
                     points = [(None, None) if point is None else point for point in points]
                 name = picture_name(posixpath.join(record.get("from", ""), record["image"]))
                 box = np.array(box, np.float32).reshape(4) if box else None
-                yield ListedFace(name, as_points(points), box, place)
+                model = str(record.get("model_labelled") or "")
+                yield ListedFace(name, as_points(points), box, place, labelled_by=model)
 
 
 class JsonLinesWriter(TextWriter):

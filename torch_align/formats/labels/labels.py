@@ -34,6 +34,7 @@ class LabelledFace:
         lines: Otherwise, each point's line.
         marks: (L, 3) the points as they were read, and 1 for each that is behind something, if
             the data set marks those. As places, they hold in any order or scheme.
+        labelled_by: The model that made the labels, if the file says that one did.
     """
 
     root: Path
@@ -45,6 +46,7 @@ class LabelledFace:
     origin: str = ""
     lines: Sequence[int] = ()
     marks: Array | None = None
+    labelled_by: str = ""
 
     @property
     def occlusion(self) -> Array:

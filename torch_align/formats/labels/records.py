@@ -15,7 +15,7 @@ from torch_align.arrays import Array
 from torch_align.formats.labels.labels import LabelledFace, Labels, Split
 from torch_align.formats.labels.results import Record
 from torch_align.formats.labels.tables import LabelError, column_key, open_text
-from torch_align.geometry.schemes import SCHEMES, Scheme
+from torch_align.geometry.schemes import BUILT_IN, SCHEMES, Scheme
 from torch_align.geometry.sides import recognise_scheme
 
 _MAX_SAMPLE = 1000
@@ -34,6 +34,7 @@ class ListedFace(NamedTuple):
     where: str
     split: Split = "train"
     names: tuple[str, ...] = ()
+    labelled_by: str = ""
 
 
 def split_named(subset: str) -> Split:
@@ -117,12 +118,27 @@ def to_labels(
         order = np.array([places[column_key(name)] for name in named.names])
         for face in faces:
             face.points[:] = face.points[order]
+    elif scheme and len(scheme) == len(keys) and scheme not in BUILT_IN.values():
+        _check_order(path, keys, scheme)
     root = _pictures_folder(path, faces)
     scheme = scheme or named or _scheme_of(faces, names, path.absolute().stem, bones)
     return scheme, [
-        LabelledFace(root, face.picture, face.points, face.split, box, origin=face.where)
-        for face, box in zip(faces, _boxes(faces), strict=True)
+        LabelledFace(
+            root, f.picture, f.points, f.split, box, origin=f.where, labelled_by=f.labelled_by
+        )
+        for f, box in zip(faces, _boxes(faces), strict=True)
     ]
+
+
+def _check_order(path: Path, keys: list[str], scheme: Scheme) -> None:
+    """Points of other names than the scheme's are taken in order, unless a name says otherwise."""
+    if len({re.sub(r"\d+", "", key) for key in keys}) == 1:  # Numbers may start at 0 or at 1.
+        return
+    own = [column_key(name) for name in scheme.names]
+    if any(key != name and key in own for key, name in zip(keys, own, strict=True)):
+        lacking = next(name for name in scheme.names if column_key(name) not in keys)
+        cause = f"has points of scheme {scheme.name!r} in another order, but none named {lacking!r}"
+        raise LabelError(f"{path}: {cause}; name them as the scheme does")
 
 
 def sample(faces: list[_Face]) -> list[_Face]:
@@ -187,7 +203,7 @@ def _pictures_folder(path: Path, faces: list[ListedFace]) -> Path:
     for face in faces[:20]:
         if (folder / face.picture).is_file():
             return folder
-        places = (folder / "images", Path.cwd(), *folder.parents)
+        places = (folder / "images", folder / "images/default", Path.cwd(), *folder.parents)
         found = {(p / face.picture).resolve(): p for p in places if (p / face.picture).is_file()}
         if len(found) > 1:
             one, other, *_ = found
