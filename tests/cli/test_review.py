@@ -156,3 +156,17 @@ def test_hidden_points_come_back_unlabelled_also_from_cvat():
     assert [part["name"] for part in label["sublabels"]] == [*nodes.values()] == IBUG68.names
     edges = [[int(e.get(f"data-node-{end}")) for end in ("from", "to")] for e in svg.iter("line")]
     assert (edges, min(nodes)) == (content["categories"][0]["skeleton"], 1)
+
+
+def test_update_does_not_hold_a_models_own_labels_against_it(monkeypatch, capsys):
+    review("in")
+    errors = iter(torch.tensor([0.0, 1, 0, 1]))
+    monkeypatch.setattr("torch_align.evaluation.set_aside.face_errors", lambda *_: next(errors))
+    monkeypatch.setattr("torch_align.data.faceset.held_out", lambda names, _: {names[0]})
+    monkeypatch.setattr(Aligner, "update", lambda *_, **__: None)
+    command = ["update", "face68", "out", "--out", "a.safetensors"]
+    assert main(command) == 0
+    assert "this model's own" in capsys.readouterr().err
+    Path("out", LABELS).write_text(Path("out", LABELS).read_text().replace("face68", "teacher"))
+    assert main(command) == 1
+    assert "nothing was saved" in capsys.readouterr().err

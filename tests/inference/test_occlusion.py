@@ -72,13 +72,15 @@ def test_the_outputs_and_the_overlay_show_them(aligner, photo_face, photo, maske
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("cover", ["clutter", "worn"])
 def test_augmentation_marks_the_points_that_it_covers(cover, seed, photo_face):
-    pixels = np.full((600, 512), 255, np.uint8)
-    face = Example(pixels, photo_face.points[0].numpy(), photo_face.boxes[0].numpy())
     steady = {"roll": 0, "turn": 0, "bend": 0, "gamma": 0, "blur": 0, "noise": 0, "occlusion": 0}
-    vary = Augmentation(**steady | {cover: 1}).with_occlusion
-    (pixels, points, _), covered = vary(face, IBUG68, np.random.default_rng(seed), 0 * pixels)
-    x, y = points.round().astype(int).T
-    np.testing.assert_array_equal(covered, np.where(pixels[y, x] < 255, 1, np.nan))
+    vary, shades = Augmentation(**steady | {cover: 1}).with_occlusion, []
+    for shade in (0, 255):  # What is covered looks the same on both.
+        pixels = np.full((600, 512), shade, np.uint8)
+        face = Example(pixels, photo_face.points[0].numpy(), photo_face.boxes[0].numpy())
+        (pixels, points, _), covered = vary(face, IBUG68, np.random.default_rng(seed), 0 * pixels)
+        x, y = points.round().astype(int).T
+        shades.append(pixels[y, x])
+    np.testing.assert_array_equal(covered, np.where(shades[0] == shades[1], 1, np.nan))
     assert cover == "clutter" or np.nansum(covered) >= 12
 
 

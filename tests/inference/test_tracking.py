@@ -155,3 +155,16 @@ def test_an_interrupted_camera_leaves_its_results(clip, tmp_path, monkeypatch, c
         2,
         3,
     ]
+
+
+@pytest.mark.parametrize("name", ["face68", "face5"])
+def test_starting_boxes_are_followed_where_the_detector_finds_nothing(name, photo, photo_face):
+    aligner = torch_align.load(name, detector=lambda _: np.zeros((0, 4)))
+    frames = [np.roll(np.hstack((photo, photo)), 4 * step, 1) for step in range(6)]
+    boxes = photo_face.boxes + torch.tensor([[512, 0, 512, 0], [0, 0, 0, 0]])
+    first, *_, last = aligner.track(frames, boxes=boxes)
+    assert first.ids.tolist() == last.ids.tolist() == [0, 1]
+    assert first.points[0, :, 0].min() > 512
+    assert (last.points - first.points - torch.tensor([20, 0])).abs().max() < 3
+    with pytest.raises(ValueError, match=r"box 0 .* off the"):
+        next(aligner.track(frames, boxes=boxes + 5000))

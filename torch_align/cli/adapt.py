@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from torch_align.data.boxes import stacked_boxes, stacked_points
+    from torch_align.data.boxes import boxes_suited_to, stacked_boxes, stacked_points
     from torch_align.data.faceset import FaceSet
     from torch_align.evaluation.set_aside import error_of
     from torch_align.formats.labels.labels import LabelledFace
@@ -40,7 +40,9 @@ def run(options: argparse.Namespace) -> int:
         report = {"points": len(data.scheme), "learned_from": len(faces) + len(aside)}
         scored = {}
         if aside and len(faces) >= MIN_FACES:
-            scored = error_of(adapted(faces), aside, data.scheme)
+            first = adapted(faces)
+            suited = boxes_suited_to(first.landmarker, aside, data.scheme)
+            scored = error_of(first, suited, data.scheme)
         model = adapted(faces + aside)
         model.card.recipe["first_model"] = scored
         model.save(options.out)

@@ -74,10 +74,10 @@ class _Prediction(PictureJob):
     def __init__(self, options: argparse.Namespace, inputs: Inputs, kind: str) -> None:
         super().__init__(options, inputs, kind)
         self.limits = {"min_face": options.min_face, "max_faces": options.max_faces}
-        self.template, scheme = _template(options.template, options.crop_size), self.aligner.scheme
+        self.template = _template(options.template, options.crop_size)
         if options.crops:  # Refuses a template that does not suit the model, before any work.
-            nothing = torch.zeros(0, len(scheme), 2)
-            crop_faces(torch.zeros(3, 1, 1), nothing, *self.template, scheme=scheme)
+            pixel = torch.zeros(3, 1, 1)
+            crop_faces(pixel, self.aligner.predict(pixel, []), *self.template)
         self.review = Review(options, self.aligner) if options.review else None
 
     def run(self) -> int:
@@ -151,10 +151,11 @@ class _Prediction(PictureJob):
         records = face_records(faces)
         for number, record in enumerate(records if self.options.crops else ()):
             with self._writing("crop", source):
-                points = faces.points[number].cpu()
-                crop = crop_faces(picture, points, *self.template, scheme=faces.scheme)
+                crop = crop_faces(picture, faces[number], *self.template)
                 path = self.options.crops / f"{name}.{record.get('id', number)}{CROP_SUFFIX}"
                 self.inputs.check_not_replaced(path)
-                save_picture(path, crop.images[0].permute(1, 2, 0).mul(255).round().byte().numpy())
+                save_picture(
+                    path, crop.images[0].permute(1, 2, 0).mul(255).round().byte().numpy(force=True)
+                )
                 record |= {"crop": str(path), "to_crop": crop.matrices[0].tolist()}
         return {"width": picture.width, "height": picture.height, "faces": records}

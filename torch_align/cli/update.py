@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from pathlib import Path
 
 from torch_align.cli.options import add_model_and_data, add_result_options, load_aligner
 from torch_align.names import DEFAULT_INERTIA
@@ -29,11 +30,11 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _update(options: argparse.Namespace) -> None:
-    from torch_align.data.boxes import stacked_boxes, stacked_points
+    from torch_align.data.boxes import stacked_boxes
     from torch_align.data.faceset import FaceSet
-    from torch_align.evaluation.evaluate import face_errors, labels_scheme, shared_scheme
+    from torch_align.evaluation.evaluate import labels_scheme
+    from torch_align.evaluation.set_aside import error_of
     from torch_align.formats.model_file import check_destination
-    from torch_align.geometry.schemes import BOX_NORMALISER
     from torch_align.solvers.update import UpdateRule, updatable_cascade
 
     check_destination(options.out, "--out")
@@ -52,12 +53,7 @@ def _update(options: argparse.Namespace) -> None:
     faces, aside = data.required("train"), data.split("validation")
     report: dict[str, object] = {"learned_from": len(faces), "set_aside": len(aside)}
     if aside:
-        scheme = shared_scheme(data.scheme, aligner.scheme)
-        labels = data.scheme.convert(stacked_points(aside), scheme)
-        usual = scheme.normaliser_name(None)
-        known = scheme.normaliser(usual, labels, stacked_boxes(aside)) > 0
-        normaliser = usual if known.all() else BOX_NORMALISER
-        before = face_errors(aligner, aside, data.scheme, normaliser).mean().item()
+        before = error_of(aligner, aside, data.scheme)
     elif options.set_aside:
         print("torch-align: too few faces to set any aside, so none are scored", file=sys.stderr)
 
@@ -65,13 +61,17 @@ def _update(options: argparse.Namespace) -> None:
     aligner.update(paths, points, stacked_boxes(faces), scheme=data.scheme, **rule)
 
     if aside:
-        after = face_errors(aligner, aside, data.scheme, normaliser).mean().item()
-        errors = {"error_before": round(before, 3), "error_after": round(after, 3)}
-        report |= {"normaliser": normaliser, **errors}
-        if not errors["error_after"] <= errors["error_before"]:
+        after = error_of(aligner, aside, data.scheme)["error"]
+        errors = {"error_before": before["error"], "error_after": after}
+        report |= {"normaliser": before["normaliser"], **errors}
+        # Against its own points a model starts with no error, so any change would be refused.
+        if all(face.labelled_by == Path(options.model).name for face in aside):
+            cause = "the labels are marked as this model's own, so the errors prove nothing"
+            print(f"torch-align: {cause}; it learns only from corrected ones", file=sys.stderr)
+        elif not errors["error_after"] <= errors["error_before"]:
             raise ValueError(
                 f"nothing was saved: the error on the {len(aside)} faces that were set aside rose "
-                f"from {before:.3f} to {after:.3f}. Check the labels, or add faces; "
+                f"from {before['error']:.3f} to {after:.3f}. Check the labels, or add faces; "
                 "--set-aside 0 saves the update unscored"
             )
     aligner.save(options.out)

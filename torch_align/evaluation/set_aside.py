@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch_align.data.boxes import boxes_suited_to, stacked_boxes, stacked_points
+from torch_align.data.boxes import stacked_boxes, stacked_points
 from torch_align.evaluation.evaluate import face_errors, shared_scheme
 from torch_align.formats.labels.labels import LabelledFace
 from torch_align.geometry.schemes import BOX_NORMALISER, Scheme
@@ -11,7 +11,6 @@ from torch_align.inference.aligner import Aligner
 
 def error_of(aligner: Aligner, faces: list[LabelledFace], source: Scheme) -> dict[str, Any]:
     """The count of faces, their mean error, and its normaliser: the usual one, or the box."""
-    faces = boxes_suited_to(aligner.landmarker, faces, source)
     scheme = shared_scheme(source, aligner.scheme)
     labels, usual = source.convert(stacked_points(faces), scheme), scheme.normaliser_name(None)
     known = scheme.normaliser(usual, labels, stacked_boxes(faces)) > 0
