@@ -48,6 +48,12 @@ def test_the_examples_run(page, run_page):
     assert len(aligner.predict("photo.jpg")) == 1
 
 
+def test_the_page_on_your_own_landmarks_runs(run_page, monkeypatch):
+    monkeypatch.setattr("torch_align.solvers.adaptation._MAX_COPIES", 4)
+    names = run_page("docs/own-landmarks.md")
+    torch.testing.assert_close(names["faces"].points, names["points"][:1], atol=3, rtol=0)
+
+
 def test_onnx_runtime_gives_our_points_and_scores(run_page, aligner):
     names = run_page("docs/export.md")
     faces = aligner.predict(names["rgb"], names["boxes"])

@@ -116,6 +116,17 @@ def test_an_update_on_a_new_kind_teaches_the_base_too(aligner, labelled, monkeyp
     assert not all(v.equal(model.landmarker.base.state_dict()[k]) for k, v in base.items())
 
 
+def test_points_that_imply_no_box_are_learned_and_updated(aligner, labelled, monkeypatch):
+    monkeypatch.setattr("torch_align.solvers.adaptation._SAMPLES", 50)
+    monkeypatch.setattr("torch_align.solvers.new_faces._MAX_COPIES", 4)
+    images = labelled[0][:6]
+    lips = torch.cat([faces.points[:1, [62, 66]] for faces in aligner.predict(images)])
+    lips[0, 1] = lips[0, 0]
+    model = aligner.adapt(images, lips)
+    model.update(images, lips)
+    assert errors(model, images, lips).mean() < 2
+
+
 def test_the_command_needs_only_the_labels(labelled, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("torch_align.solvers.adaptation._SAMPLES", 200)
     monkeypatch.chdir(tmp_path)

@@ -2,13 +2,16 @@
 
 import argparse
 import json
+import sys
 
 from torch_align.cli.options import add_model_and_data, add_result_options, load_aligner
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_and_data(parser)
-    add_result_options(parser, 0.2, "is scored by a first model, before all are learned from")
+    add_result_options(
+        parser, 0.2, "is scored, by a model of the others; the saved one learns from all"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -17,7 +20,6 @@ def run(options: argparse.Namespace) -> int:
     from torch_align.evaluation.set_aside import error_of
     from torch_align.formats.labels.labels import LabelledFace
     from torch_align.formats.model_file import check_destination
-    from torch_align.inference.adapting import MIN_FACES
     from torch_align.inference.aligner import Aligner
     from torch_align.threads import own_threads
 
@@ -38,13 +40,15 @@ def run(options: argparse.Namespace) -> int:
     with own_threads():
         faces, aside = data.split("train"), data.split("validation")
         report = {"points": len(data.scheme), "learned_from": len(faces) + len(aside)}
-        scored = {}
-        if aside and len(faces) >= MIN_FACES:
-            first = adapted(faces)
-            suited = boxes_suited_to(first.landmarker, aside, data.scheme)
-            scored = error_of(first, suited, data.scheme)
-        model = adapted(faces + aside)
-        model.card.recipe["first_model"] = scored
+        model, scored = adapted(faces + aside), {}
+        try:
+            if aside:
+                first = adapted(faces)
+                suited = boxes_suited_to(first.landmarker, aside, data.scheme, False, base.detector)
+                scored = error_of(first, suited, data.scheme)
+        except ValueError as error:  # Such as a point that only those faces have.
+            print(f"torch-align: the faces set aside were not scored: {error}", file=sys.stderr)
+        model.card.recipe["set_aside"] = scored
         model.save(options.out)
     print(json.dumps({**report, **scored, "saved": str(options.out)}, indent=2))
     return 0

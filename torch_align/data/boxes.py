@@ -17,9 +17,10 @@ from torch_align.formats.labels.labels import LabelledFace, picture_name
 from torch_align.formats.labels.tables import LabelError, read_columns
 from torch_align.geometry.boxes import box_size
 from torch_align.geometry.schemes import Scheme
-from torch_align.inference.detectors import Detector
+from torch_align.inference.detectors import Detector, DetectorLike, as_detector
 from torch_align.models import Cascade, Landmarker
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE
+from torch_align.solvers.face_boxes import covers_part_of_face, face_boxes
 from torch_align.solvers.given_faces import labels_for
 from torch_align.solvers.starting_boxes import detection_of, implies_face_boxes, suited_boxes
 
@@ -97,7 +98,11 @@ def boxes_from_points(faces: Sequence[LabelledFace], scheme: Scheme) -> list[Lab
 
 
 def boxes_suited_to(
-    model: Landmarker | None, faces: list[LabelledFace], scheme: Scheme, replace_all: bool = False
+    model: Landmarker | None,
+    faces: list[LabelledFace],
+    scheme: Scheme,
+    replace_all: bool = False,
+    detector: DetectorLike | None = None,
 ) -> list[LabelledFace]:
     """The faces, with boxes of the model's own kind wherever theirs are plainly of another."""
     if model is None or not faces:
@@ -105,6 +110,10 @@ def boxes_suited_to(
     points, boxes = stacked_points(faces), stacked_boxes(faces)
     if isinstance(model, Cascade):
         labels = labels_for(model, points, scheme)
+        if covers_part_of_face(model):
+            pictures, given = [face.picture for face in faces], None if replace_all else boxes
+            found = face_boxes(model, as_detector(detector), pictures, labels, given)
+            return with_boxes(faces, found)
         suited = model.boxes_for(labels) if replace_all else suited_boxes(model, labels, boxes)
         return with_boxes(faces, suited.where(suited.isfinite(), boxes))
     # Other models have no start to measure a box by, and all take the detector's kind.

@@ -148,7 +148,9 @@ class FaceSet:
                 self._with_boxes(self._checked(faces, split)),
                 self.boxes == "points",
             )
-            self._splits[split] = boxes_suited_to(self._cascade, faces, self.scheme, is_implied)
+            self._splits[split] = boxes_suited_to(
+                self._cascade, faces, self.scheme, is_implied, self.detector
+            )
         return self._splits[split]
 
     def required(self, split: Split) -> list[LabelledFace]:

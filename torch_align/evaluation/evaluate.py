@@ -88,7 +88,7 @@ def evaluate(
         raise ValueError(f"{sheet}: is a labelled picture, and the sheet would replace it")
     faces = given
     if labelled.boxes in ("labels", "points"):
-        faces = boxes_suited_to(aligner.landmarker, given, labelled.scheme)
+        faces = boxes_suited_to(aligner.landmarker, given, labelled.scheme, False, aligner.detector)
     replaced = int((stacked_boxes(faces) != stacked_boxes(given)).any(1).sum())
 
     scheme = shared_scheme(labelled.scheme, aligner.scheme)

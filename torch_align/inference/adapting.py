@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,23 +11,21 @@ import torch
 from torch import Tensor
 
 from torch_align.formats.model_card import ModelCard
-from torch_align.geometry.boxes import MIN_BOX_SIDE, box_centre, box_size, extent
+from torch_align.geometry.boxes import MIN_BOX_SIDE, box_centre, extent
 from torch_align.geometry.faces import Faces
 from torch_align.geometry.schemes import Scheme
 from torch_align.geometry.sides import orient, recognise_scheme
 from torch_align.geometry.similarity import fit_similarity
 from torch_align.images.augmentation import Example, cut_out
-from torch_align.images.picture import Picture
 from torch_align.models import Adapted, Cascade, Judge
 from torch_align.ops.precision import without_autocast
 from torch_align.solvers.adaptation import AUGMENTATION, adapt_cascade
+from torch_align.solvers.face_boxes import face_under, min_face_under
 from torch_align.solvers.given_faces import GivenFaces
 from torch_align.solvers.transfer import Transfer
 from torch_align.threads import map_threads
 
 MIN_FACES, MAX_FACES, MAX_POINTS = 3, 5000, 1000
-# Labels whose centre is further than this many box sizes from a face's are not on that face.
-_REACH = 0.9
 # The share of the faces that must be found by themselves, to show where the others' points lie.
 _MIN_FOUND = 0.2
 # In face sizes. Labels that are usually further from their mean place are not one scheme's.
@@ -71,16 +70,11 @@ def _first_fits(
 ) -> list[_Fit]:
     """The detected face that is nearest to the labels, and the fit from their box."""
     picture, labels = given.picture(index), extent(given.points[index])
-    if not ((centre := box_centre(labels)) < torch.tensor([picture.width, picture.height])).all():
+    if not (box_centre(labels) < torch.tensor([picture.width, picture.height])).all():
         raise ValueError(f"{given.names[index]}: its points are off the picture")
-    span = (labels[2:] - labels[:2]).max().item()
-    faces, fits = predict(picture, min_face=max(span / 2, 24)), []
-    if len(faces):
-        boxes = faces.boxes.cpu()
-        gaps = (box_centre(boxes) - centre).abs().amax(1) / box_size(boxes)
-        gaps = gaps.where(2 * box_size(boxes) > span, torch.inf)
-        if gaps.min() < _REACH:
-            fits.append(_Fit(faces.points[gaps.argmin()].cpu(), True))
+    faces, fits = predict(picture, min_face=min_face_under(given.points[index])), []
+    if (nearest := face_under(given.points[index], faces.boxes.cpu())) is not None:
+        fits.append(_Fit(faces.points[nearest].cpu(), True))
     box = labels if given.boxes is None else torch.from_numpy(given.boxes[index])
     if (box[2:] - box[:2]).min() >= MIN_BOX_SIDE and box[2:].min() > 0:
         try:
@@ -117,7 +111,11 @@ def _examples(
     def example(index: int) -> Example:
         start = starts[index : index + 1]
         picture, found = given.picture(index), [fit.points for fit in fits[index]]
-        found += [*_fit_from(base, picture, start)]
+        # Points that coincide, as closed lips do, imply no box.
+        with suppress(ValueError), torch.no_grad():
+            found += [*base([picture], base.boxes_for(start), start)]
+        if not found:
+            raise ValueError(f"{given.names[index]}: no face was found under its points")
         own = labels[index].expand(len(found), -1, -1)
         best = found[transfer.errors(torch.stack(found), own).argmin()]
         box = base.boxes_for(best[None])[0].numpy()
@@ -126,11 +124,6 @@ def _examples(
         )
 
     return map_threads(example, range(len(labels)))
-
-
-@torch.no_grad()
-def _fit_from(base: Cascade, picture: Picture, start: Tensor) -> Tensor:
-    return base([picture], base.boxes_for(start), start)
 
 
 def _pictures(images: Sequence[object]) -> Tensor:

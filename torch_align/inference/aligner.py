@@ -399,6 +399,7 @@ class Aligner(nn.Module):
                 settings,
                 augmentation,
                 lambda picture: self.predict(picture).points,
+                self.detector,
             )
         self.card = self.card.updated({"faces": len(faces), **asdict(settings)})
 

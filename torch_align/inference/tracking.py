@@ -75,7 +75,7 @@ class Tracker:
         self.max_faces = float("inf") if max_faces is None else max_faces
         # Without a judge, only the detector can tell that a face is still there.
         self._has_judge, self.detect_every = aligner.judge is not None, detect_every
-        self._boxes = None if boxes is None else box_array(boxes)
+        self._boxes = box_array(boxes) if boxes is not None and len(boxes) else None
         self._scheme = aligner.landmarker.judged_scheme
         self._live: list[_Track] = []
         self._lost: list[_Track] = []

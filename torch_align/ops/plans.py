@@ -169,6 +169,8 @@ class HogPlan(Plan):
 
     def outputs(self, pyramid: Pyramid, shapes: Array) -> Array:
         """The (B, K) outputs of a judge's one stage at (B, L, 2) shapes."""
+        if shapes.shape[1:] != self.reference.shape:  # Kernels do not check their indices.
+            raise ValueError(f"the judge reads {len(self.reference)} points, not {shapes.shape[1]}")
         out = np.empty((len(shapes), self.width), np.float32)
         judge = self.reference, self.parts[0].stages
         cascade.judge_shapes(*as_arrays(*pyramid[:2]), shapes, *judge, out)

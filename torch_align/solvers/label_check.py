@@ -16,6 +16,7 @@ from torch_align.images.picture import Picture
 from torch_align.models import HOG, Cascade
 from torch_align.models.regressors.memory import Memory
 from torch_align.ops.precision import without_autocast
+from torch_align.solvers.face_boxes import covers_part_of_face
 from torch_align.solvers.starting_boxes import completed
 from torch_align.threads import map_threads
 
@@ -60,7 +61,7 @@ def check_labels_match(
         names: What to call each face.
         find_faces: Gives the (N, L, 2) points of a picture's faces, which labels may have missed.
     """
-    if not (len(labels) and _hog_stages(cascade)):
+    if not (len(labels) and _hog_stages(cascade)) or covers_part_of_face(cascade):
         return
     advice = "check the labels' order, or pass check_labels=False (--trust-labels)"
     for group in torch.arange(len(labels)).tensor_split(len(labels) // _GROUP + 1):

@@ -15,11 +15,12 @@ from torch_align.geometry.schemes import SCHEMES, Scheme
 from torch_align.geometry.symmetry import with_pairs
 from torch_align.images.augmentation import Augmentation, Example, cut_out
 from torch_align.images.picture import Channels, ImageLike
-from torch_align.models import Adapted, Cascade, Judge, Landmarker
+from torch_align.models import Adapted, Cascade, Detector, Judge, Landmarker
 from torch_align.ops.precision import without_autocast
 from torch_align.solvers.base_update import labels_for_base
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.distributed import alone
+from torch_align.solvers.face_boxes import covers_part_of_face, face_boxes
 from torch_align.solvers.given_faces import GivenFaces, PointsLike, check_labelled, labels_for
 from torch_align.solvers.label_check import FindFaces, check_labels_match
 from torch_align.solvers.starting_boxes import suited_boxes
@@ -48,6 +49,7 @@ def learn_faces(
     rule: UpdateRule,
     augmentation: Augmentation | None,
     find_faces: FindFaces | None = None,
+    detector: Detector | None = None,
 ) -> None:
     """`Aligner.update`. The cascade changes only once everything has gone well."""
     cascade = updatable_cascade(landmarker, rule)  # Before any picture is read.
@@ -56,7 +58,11 @@ def learn_faces(
     source = next(each for each in schemes if len(each) == given.points.shape[1])
     labels = labels_for(cascade, given.points, source)
     check_labelled(labels)
-    if given.boxes is None:
+    if detector is not None and covers_part_of_face(cascade):
+        whole = [partial(given.picture, index) for index in range(len(labels))]
+        theirs = None if given.boxes is None else torch.from_numpy(given.boxes)
+        corners = face_boxes(cascade, detector, whole, labels, theirs).numpy()
+    elif given.boxes is None:
         corners = cascade.boxes_for(labels).numpy()
     else:
         corners = suited_boxes(cascade, labels, torch.from_numpy(given.boxes)).numpy()
@@ -90,7 +96,7 @@ def learn_faces(
     with alone(), torch.inference_mode(False), without_autocast(cascade.reference.device):
         new_cascade = copy.deepcopy(cascade).float().eval()
         new_judge = copy.deepcopy(judge).float().eval() if judge else None
-        if isinstance(new_cascade, Adapted):
+        if isinstance(new_cascade, Adapted) and not covers_part_of_face(new_cascade):
             known = labels[:, : len(cascade.scheme)], torch.from_numpy(corners)
             if (implied := labels_for_base(new_cascade, pictures, *known)) is not None:
                 base, trusting = new_cascade.base, replace(rule, check_labels=False)

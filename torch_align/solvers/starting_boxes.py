@@ -12,6 +12,7 @@ from torch_align.geometry.boxes import MIN_BOX_SIDE, box_centre, box_size, exten
 from torch_align.geometry.schemes import BUILT_IN, PROFILE, Scheme
 from torch_align.geometry.similarity import fit_similarity, procrustes_mean
 from torch_align.models import Cascade
+from torch_align.solvers.face_boxes import covers_part_of_face
 
 _UNIT_BOX = torch.tensor([-0.5, -0.5, 0.5, 0.5])
 # Boxes whose median start is further from the points cost accuracy, unless the detector's is too.
@@ -116,7 +117,7 @@ def suited_boxes(cascade: Cascade, points: Tensor, boxes: Tensor) -> Tensor:
     The (N, L, 2) points may go on to the scheme's groups.
     """
     kind = BoxKind.of(cascade)
-    if kind is None or not len(boxes):
+    if kind is None or not len(boxes) or covers_part_of_face(cascade):
         return boxes
     kind = kind.with_groups(cascade.scheme, points.shape[1])
     return boxes.where(kind.suits(points, boxes)[:, None], kind.boxes_for(points))

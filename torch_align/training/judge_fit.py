@@ -77,6 +77,8 @@ class JudgeFit(LandmarkFit):
         loaded = model if isinstance(model, Aligner) else load(model, detector=detector)
         super().__init__(loaded.scheme)
         landmarker = loaded.landmarker
+        if landmarker.origin is not None:
+            raise TypeError("an adapted model keeps its base's judge: train that, and adapt again")
         if epochs and (not isinstance(landmarker, Cascade) or landmarker.start_shape is None):
             raise TypeError(
                 f"a judge learns from a HOG cascade, not a {type(landmarker).__name__}: other "
