@@ -5,9 +5,12 @@ from torch_align.models.cascade import Cascade as Cascade
 from torch_align.models.detectors.base import Detector as Detector
 from torch_align.models.detectors.face_detector import FaceDetector as FaceDetector
 from torch_align.models.detectors.mtcnn import MTCNN as MTCNN
+from torch_align.models.detectors.no_detector import NoDetector as NoDetector
+from torch_align.models.detectors.object_detector import ObjectDetector as ObjectDetector
 from torch_align.models.detectors.single_network import (
     SingleNetworkDetector as SingleNetworkDetector,
 )
+from torch_align.models.detectors.whole_picture import WholePictureDetector as WholePictureDetector
 from torch_align.models.detectors.yunet import YuNet as YuNet
 from torch_align.models.experts import PatchExperts as PatchExperts
 from torch_align.models.features.base import Features as Features
@@ -20,6 +23,7 @@ from torch_align.models.judge import Judge as Judge
 from torch_align.models.landmarker import Landmarker as Landmarker
 from torch_align.models.multiview import MultiView as MultiView
 from torch_align.models.multiview import ViewModel as ViewModel
+from torch_align.models.object_cascade import ObjectCascade as ObjectCascade
 from torch_align.models.registry import register as register
 from torch_align.models.regressors.autoencoder import AutoEncoder as AutoEncoder
 from torch_align.models.regressors.base import Regressor as Regressor

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,12 @@ import torch
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch import Tensor
 
+from torch_align.arrays import Array
 from torch_align.geometry.boxes import box_size, extent
 from torch_align.geometry.schemes import Scheme
 from torch_align.images.picture import Picture
 from torch_align.inference.detectors import DetectorLike, as_detector
-from torch_align.models import Cascade
+from torch_align.models import Cascade, Detector, NoDetector, WholePictureDetector
 from torch_align.solvers.starting_boxes import BoxKind, detection_of, implies_face_boxes
 
 # Pictures that the detector sees, and the share in which it must find the points' face.
@@ -21,6 +23,8 @@ SAMPLE, _MIN_FOUND = 100, 0.4
 _MIN_FACE = 20.0
 # In sizes of the detector's box: a kind of box with a corner further from it is another kind.
 _SAME_KIND = 0.2
+# So many boxes are looked at. One is its picture if no edge is further off than this share of it.
+_OUTLINES, _SAME_EDGE = 20, 0.05
 
 
 class BoxPlan(NamedTuple):
@@ -74,6 +78,16 @@ class BoxPlan(NamedTuple):
         noise = torch.randn(len(boxes), 3, generator=generator)
         planned = kind.boxes_for(points, noise)
         return boxes.where((kept | ~(box_size(planned) > 0))[:, None], planned)
+
+
+def detector_of_things(boxed: Iterable[tuple[Picture, Array]]) -> type[Detector]:
+    """What stands in for the face detector, given the training pictures and their boxes."""
+    for picture, box in islice(boxed, _OUTLINES):
+        sides = np.tile((picture.width, picture.height), 2)
+        if abs(box / sides - (0, 0, 1, 1)).max() > _SAME_EDGE:
+            rank_zero_info("These are not faces: the model will need boxes, or a detector")
+            return NoDetector
+    return WholePictureDetector
 
 
 def face_boxes(

@@ -1,18 +1,22 @@
 """What the ways of training a cascade share: its reference face, its start and its boxes."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import cast
 
 import torch
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 
+from torch_align.arrays import Array
 from torch_align.geometry.jitter import Jitter
+from torch_align.images.picture import Picture
 from torch_align.models import Cascade
 from torch_align.models.modes import evaluating
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.distributed import gather
 from torch_align.solvers.observation import Samples
-from torch_align.training.box_plan import BoxPlan
+from torch_align.training.box_plan import BoxPlan, detector_of_things
 from torch_align.training.landmark_fit import LandmarkFit
 
 # The mean shape of this many faces is within a fraction of a pixel of everyone's.
@@ -22,7 +26,8 @@ _FACES_FOR_REFERENCE = 4000
 class CascadeFit(LandmarkFit):
     """The base of those that train a `Cascade`.
 
-    It sets the reference face, if there is none, and the cascade's `usual_box`.
+    It sets the reference face, if there is none, and the cascade's `usual_box`. A cascade of
+    things that are no faces gets another `default_detector`.
 
     Args:
         cascade: The model, trained in place.
@@ -35,7 +40,10 @@ class CascadeFit(LandmarkFit):
         self.cascade, self.jitter, self._is_new = cascade, jitter, False
 
     def parts(self) -> dict[str, nn.Module]:
-        return {"landmarker": self.cascade}
+        parts: dict[str, nn.Module] = {"landmarker": self.cascade}
+        if self.cascade.default_detector:
+            parts["detector"] = self.cascade.default_detector()
+        return parts
 
     @property
     def trained_shape(self) -> Tensor | None:
@@ -70,7 +78,17 @@ class CascadeFit(LandmarkFit):
         if not self._is_new:
             boxes = self.cascade.boxes_for(points)
         plan = BoxPlan.measure(scheme, points, boxes, detections)
+        if plan is None:
+            self.cascade.default_detector = detector_of_things(self._boxed_pictures())
         return None if plan and plan.replace_all and not self._is_new else plan
+
+    def _boxed_pictures(self) -> Iterator[tuple[Picture, Array]]:
+        if self.data:
+            return (face.load() for face in self.data.faces.required("train"))
+        pairs = (zip(batch.images, batch.boxes, strict=True) for batch in self.training_batches())
+        return (
+            (Picture(image), box.numpy(force=True)) for image, box in chain.from_iterable(pairs)
+        )
 
     def on_train_start(self) -> None:
         super().on_train_start()

@@ -25,6 +25,26 @@ _WARM_UP, _DECAY = 0.01, 0.7
 _LOSS_WEIGHTS = (0.6, 0.6, 0.4, 0.4, 0.25, 0.25)
 
 
+def detection_losses(
+    detector: FaceDetector, batch: dict[int, tuple[Tensor, Tensor]]
+) -> dict[str, Tensor]:
+    """Each network's losses on its own pixels and targets, by their names in the log."""
+    losses = {}
+    for index, (pixels, targets) in batch.items():
+        maps = detector.networks[index](pixels).float()
+        logits, is_face = maps[..., 0], targets[..., 0] == FACE
+        entropy = binary_cross_entropy_with_logits(logits, is_face.float(), reduction="none")
+        if not index:  # Nearly all of the proposer's cells are plainly empty.
+            entropy = 2 * entropy * (logits.sigmoid() - is_face.float()).abs()
+        wanted, faces = targets[is_face], is_face.sum().clamp_min(1)
+        box = smooth_l1_loss(maps[is_face][:, 1:], wanted[:, 1:-1], reduction="none", beta=0.1)
+        losses[f"train/score_loss_{index}"] = (entropy * (targets[..., 0] != IGNORED)).sum() / faces
+        losses[f"train/box_loss_{index}"] = (
+            wanted[:, -1] @ (box * box.new_tensor(_LOSS_WEIGHTS)).sum(1) / faces
+        )
+    return losses
+
+
 class DetectorFit(LightningModule):
     """Trains a `FaceDetector`, and sets its thresholds on the validation scenes.
 
@@ -102,21 +122,7 @@ class DetectorFit(LightningModule):
             loader.dataset.mine(self.global_step)
 
     def training_step(self, batch: dict[int, tuple[Tensor, Tensor]], batch_idx: int) -> Tensor:
-        losses = {}
-        for index, (pixels, targets) in batch.items():
-            maps = self.detector.networks[index](pixels).float()
-            logits, is_face = maps[..., 0], targets[..., 0] == FACE
-            entropy = binary_cross_entropy_with_logits(logits, is_face.float(), reduction="none")
-            if not index:  # Nearly all of the proposer's cells are plainly empty.
-                entropy = 2 * entropy * (logits.sigmoid() - is_face.float()).abs()
-            wanted, faces = targets[is_face], is_face.sum().clamp_min(1)
-            box = smooth_l1_loss(maps[is_face][:, 1:], wanted[:, 1:-1], reduction="none", beta=0.1)
-            losses[f"train/score_loss_{index}"] = (
-                entropy * (targets[..., 0] != IGNORED)
-            ).sum() / faces
-            losses[f"train/box_loss_{index}"] = (
-                wanted[:, -1] @ (box * box.new_tensor(_LOSS_WEIGHTS)).sum(1) / faces
-            )
+        losses = detection_losses(self.detector, batch)
         self.log_dict(losses, on_step=False, on_epoch=True, prog_bar=True, batch_size=1)
         return torch.stack(list(losses.values())).sum()
 

@@ -117,9 +117,7 @@ class JudgeFit(LandmarkFit):
         return BoxPlan.of(landmarker) if isinstance(landmarker, Cascade) else super().plan_boxes()
 
     def configure_optimizers(self) -> MuonAdamW:
-        network = self.judge.network
-        hidden = [each.get_parameter("weight") for each in (*network.convolutions, *network.hidden)]
-        return MuonAdamW.over(hidden, self.parameters(), decay=0.08)
+        return judge_optimiser(self.judge)
 
     def on_train_start(self) -> None:
         if self.trainer.world_size > 1 or not (data := self.data):
@@ -145,11 +143,8 @@ class JudgeFit(LandmarkFit):
             return None
         with self.full_precision():
             features, targets = self._samples(self.checked(batch), self.step_seed(batch_idx))
-        logits = self.judge.network(features).float()
-        loss = _score_loss(logits[:, :FIRST_POINT], targets[:, :FIRST_POINT])
-        if self.judge.outputs > FIRST_POINT:
-            loss = loss + _point_loss(logits, targets)
-        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(logits))
+        loss = judge_loss(self.judge.network(features).float(), targets)
+        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(targets))
         return loss
 
     def _samples(self, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
@@ -222,6 +217,19 @@ class JudgeFit(LandmarkFit):
             # Few plain faces fail, so the worst tenth stands in for failures.
             is_good = errors < errors.nanquantile(0.9)
             self.log(f"{split}/auroc", area_under_roc(logits[:, GOOD], is_good))
+
+
+def judge_optimiser(judge: Judge) -> MuonAdamW:
+    """Orthogonal steps for its hidden layers."""
+    network = judge.network
+    hidden = [each.get_parameter("weight") for each in (*network.convolutions, *network.hidden)]
+    return MuonAdamW.over(hidden, judge.parameters(), decay=0.08)
+
+
+def judge_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Of a judge's (B, K) logits, given their `ideal_outputs`."""
+    loss = _score_loss(logits[:, :FIRST_POINT], targets[:, :FIRST_POINT])
+    return loss + _point_loss(logits, targets) if logits.shape[1] > FIRST_POINT else loss
 
 
 def _score_loss(logits: Tensor, targets: Tensor) -> Tensor:
