@@ -65,6 +65,7 @@ class ObjectCascade(Cascade):
         picker: The judge that chooses.
         start_count: How many starts there are.
         size: The size in pixels of the boxes that it learns from.
+        margin: As for `Cascade`.
 
     Attributes:
         starts: (S, L, 2) in sizes of a box's `squares`, from its centre.
@@ -80,8 +81,9 @@ class ObjectCascade(Cascade):
         picker: Judge,
         start_count: int,
         size: float,
+        margin: float = 0.5,
     ) -> None:
-        super().__init__(scheme, stages)
+        super().__init__(scheme, stages, margin=margin)
         check_range("start_count", start_count, 1, _MAX_STARTS)
         check_range("size", size, 1, 1000)
         self.picker, self.size = picker, size

@@ -168,7 +168,7 @@ def _aligner(plan: Plan, faces: Sequence[LabelledFace], detector: Detector) -> A
         for s in settings
     ]
     picker = judge(scheme, _WIDE_WINDOW if len(scheme) <= _FEW_POINTS else _JUDGES_WINDOW)
-    cascade = ObjectCascade(scheme, stages, picker, len(plan.starts), plan.size)
+    cascade = ObjectCascade(scheme, stages, picker, len(plan.starts), plan.size, plan.margin)
     cascade.load_state_dict({**plain.state_dict(), "starts": plan.starts}, strict=False)
     train_judge(picker, cascade.eval(), examples, unseen[:, 0])
     # The aligner's own judge goes on learning in updates.

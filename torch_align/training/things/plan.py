@@ -24,6 +24,8 @@ _DOMINANT, _MAX_SHIFT, _MAX_SCALE = 0.3, 0.2, 0.25
 # Users' boxes stray at least as far as the first. Past the second, a cascade cannot follow.
 _LEAST_JITTER, _MOST_JITTER = Jitter(0.08, 0.1, 10.0), Jitter(0.25, 0.25, 25.0)
 _LEEWAY = 1.25
+# A detector may box only part of a long object.
+_DETECTED_SCALES = (1.0, 1.5)
 
 
 class Plan(NamedTuple):
@@ -42,6 +44,11 @@ class Plan(NamedTuple):
     starts: Tensor
     jitter: Jitter
     size: float
+
+    @property
+    def margin(self) -> float:
+        """How far past a box the model reads, in box sizes."""
+        return 1.0 if self.source == "detector" else 0.5
 
 
 def make_plan(
@@ -63,13 +70,15 @@ def make_plan(
         stray = starts.stray(shape, in_picture, points, outlines)
         is_large = (box_size(own) / box_size(squares(outlines))).median() >= _DOMINANT
         if source or (is_large and stray.shift <= _MAX_SHIFT and stray.scale <= _MAX_SCALE):
-            if stray.shift > _LEAST_JITTER.shift or stray.scale > _LEAST_JITTER.scale:
-                in_picture = starts.spread_out(in_picture, stray)
+            reach = Jitter(*map(max, astuple(stray), astuple(_LEAST_JITTER)))
+            is_steady = reach.shift == _LEAST_JITTER.shift and reach.scale == _LEAST_JITTER.scale
+            if not (is_steady and shape.any_direction):  # Its starts are many already.
+                in_picture = starts.spread_out(in_picture, reach)
                 stray = starts.stray(shape, in_picture, points, outlines)
             source, kinds, strays = "picture", [*kinds, in_picture], [*strays, stray]
     if source != "picture":
         source, widening = "detector", object_sides(shape).norm() / 2**0.5
-        kinds.append(starts.centred_starts(shape) / widening)
+        kinds += [scale * starts.centred_starts(shape) / widening for scale in _DETECTED_SCALES]
 
     worst = _LEEWAY * torch.tensor([*map(astuple, strays)]).amax(0)
     limits = (torch.tensor(astuple(each)) for each in (_LEAST_JITTER, _MOST_JITTER))

@@ -131,13 +131,8 @@ def _try(cascade: Cascade, examples: Examples, shapes: Tensor, count: int, penal
         misses = (moves - steps[:, :count]).unflatten(2, (-1, 2)).norm(dim=3).clamp_max(_LOST)
         error = misses[labels[:, :count, :, 0].isfinite()].mean().item()
         back = fit_similarity(shapes[:, :count], reference).inverse()
-        return _Trial(
-            error,
-            cascade,
-            index,
-            samples,
-            shapes[:, :count] + back.turn(moves.unflatten(2, (-1, 2))),
-        )
+        moved = shapes[:, :count] + back.turn(moves.unflatten(2, (-1, 2)))
+        return _Trial(error, cascade, index, samples, moved)
 
     indices = range(max(penalty - 1, 0), min(penalty + 2, len(_PENALTIES)))
     return min(map(trial, indices), key=lambda each: each.error)
