@@ -46,6 +46,8 @@ from .models import Linear as Linear
 from .models import LocalBinary as LocalBinary
 from .models import MultiView as MultiView
 from .models import Network as Network
+from .models import ObjectCascade as ObjectCascade
+from .models import ObjectDetector as ObjectDetector
 from .models import Patches as Patches
 from .models import PatchExperts as PatchExperts
 from .models import Pixels as Pixels
@@ -56,6 +58,7 @@ from .models import TreeCascade as TreeCascade
 from .models import ViewModel as ViewModel
 from .models import VotingResNet as VotingResNet
 from .models import VotingViT as VotingViT
+from .models import WholePictureDetector as WholePictureDetector
 from .models import YuNet as YuNet
 from .models import register as register
 from .models.detectors.base import Detections as Detections
@@ -75,5 +78,6 @@ from .training import JudgeFit as JudgeFit
 from .training import MTCNNFit as MTCNNFit
 from .training import Phase as Phase
 from .training import TrainedView as TrainedView
+from .training.things.learn import learn as learn
 
 __version__: str

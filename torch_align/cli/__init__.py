@@ -19,6 +19,7 @@ from types import ModuleType
 _COMMANDS = {
     "predict": "find the landmarks in pictures and videos",
     "label": "label pictures with a teacher, to train a faster model on",
+    "learn": "learn the points of things that are not faces, with no config",
     "fit": "train a model from a config",
     "update": "teach a model more faces, in seconds",
     "adapt": "make a model of your own points on a face, in seconds",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import groupby
-from typing import NamedTuple, Protocol, TypeAlias, cast
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import torch
 from torch import Tensor, nn
@@ -85,6 +85,8 @@ class Landmarker(nn.Module):
     yaws: tuple[int, ...] = VIEWS
     # Whether `forward` itself takes `Picture`s, images of several sizes, and boxes of any type.
     takes_any_input = False
+    # For things that are no faces: makes what an `Aligner` uses in place of the face detector.
+    default_detector: Callable[[], Any] | None = None
 
     def __init__(self, scheme: Scheme | str) -> None:
         super().__init__()

@@ -15,7 +15,8 @@ from torch_align.geometry.schemes import SCHEMES, Scheme
 from torch_align.geometry.symmetry import with_pairs
 from torch_align.images.augmentation import Augmentation, Example, cut_out
 from torch_align.images.picture import Channels, ImageLike
-from torch_align.models import Adapted, Cascade, Detector, Judge, Landmarker
+from torch_align.models import Adapted, Cascade, Detector, Judge, Landmarker, ObjectCascade
+from torch_align.models.object_cascade import object_augmentation
 from torch_align.ops.precision import without_autocast
 from torch_align.solvers.base_update import labels_for_base
 from torch_align.solvers.batch import Batch
@@ -58,6 +59,11 @@ def learn_faces(
     source = next(each for each in schemes if len(each) == given.points.shape[1])
     labels = labels_for(cascade, given.points, source)
     check_labelled(labels)
+    largest = UPDATE_AUGMENTATION.sizes[1]
+    if isinstance(cascade, ObjectCascade):  # It learns at the size that it was trained at.
+        largest, given.boxes = cascade.size, None
+        if augmentation is UPDATE_AUGMENTATION:
+            augmentation = object_augmentation(largest)
     if detector is not None and covers_part_of_face(cascade):
         whole = [partial(given.picture, index) for index in range(len(labels))]
         theirs = None if given.boxes is None else torch.from_numpy(given.boxes)
@@ -79,7 +85,7 @@ def learn_faces(
 
     def examples(turn: int, index: int) -> list[tuple[Example, int]]:
         picture, box = given.picture(index, corners[index]), corners[index]
-        face = cut_out(picture, labels[index].numpy(), box, UPDATE_AUGMENTATION.sizes[1])
+        face = cut_out(picture, labels[index].numpy(), box, largest)
         # Seeded by the labels, so that a face teaches the same in whichever call it comes.
         random = np.random.default_rng([turn, zlib.crc32(face.points.tobytes())])
         varied = [augmentation(face, own, random) if augmentation else face for _ in range(copies)]
@@ -92,7 +98,8 @@ def learn_faces(
             varied, seeds = zip(*(pair for face in made for pair in face), strict=True)
             yield Batch.of(varied, cascade.scheme, weights=[1 / copies] * len(seeds), seeds=seeds)
 
-    kept = list(batches(0)) if len(images) * copies <= _MAX_KEPT else None
+    room = _MAX_KEPT * (UPDATE_AUGMENTATION.sizes[1] / largest) ** 2
+    kept = list(batches(0)) if len(images) * copies <= room else None
     with alone(), torch.inference_mode(False), without_autocast(cascade.reference.device):
         new_cascade = copy.deepcopy(cascade).float().eval()
         new_judge = copy.deepcopy(judge).float().eval() if judge else None
