@@ -8,7 +8,7 @@ from torchvision.models import resnet18
 
 from tests.helpers import cartoon, quiet_trainer
 from torch_align import DetectionDataModule, DetectorFit, FaceDetector, Source
-from torch_align.data.gallery import Gallery
+from torch_align.data.gallery import read_gallery
 from torch_align.images.picture import Picture
 from torch_align.models.detectors.convnet import ConvNet
 from torch_align.solvers.resnet_start import start_from_resnet
@@ -46,7 +46,9 @@ def test_a_labeller_gives_the_roll_of_a_face_that_has_only_a_box(tmp_path, photo
     (tmp_path / "train/images").mkdir(parents=True)
     cv2.imwrite(str(tmp_path / "train/images/a.jpg"), np.rot90(photo, -1)[..., ::-1])
     (tmp_path / "train/label.txt").write_text("# a.jpg\n280 140 170 210\n")
-    plain, labelled = (Gallery([Source(str(tmp_path), labeller=m)], 0) for m in (None, "face68"))
+    plain, labelled = (
+        read_gallery([Source(str(tmp_path), labeller=m)], 0) for m in (None, "face68")
+    )
     assert plain.faces[0, 4] == 0
     assert abs(np.degrees(labelled.faces[0, 4]) - 90) < 10
 

@@ -6,11 +6,13 @@ from typing import Any
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from torch_align.data.gallery import Gallery
+from torch_align.data.gallery import read_gallery
 from torch_align.data.loading import EpochSampler
 from torch_align.data.mining import Batches
 from torch_align.data.scenes import Source
 from torch_align.formats.labels.labels import Split
+from torch_align.solvers.gallery import Gallery
+from torch_align.solvers.mining import Miner
 
 
 class DetectionDataModule(LightningDataModule):
@@ -43,15 +45,13 @@ class DetectionDataModule(LightningDataModule):
 
     @cached_property
     def gallery(self) -> Gallery:
-        return Gallery(self.sources, self.validation)
+        return read_gallery(self.sources, self.validation)
 
     def train_dataloader(self) -> DataLoader[Any]:
         assert self.trainer is not None
         module: Any = self.trainer.lightning_module
         batches = Batches(
-            self.gallery,
-            module.detector,
-            module.networks,
+            Miner(self.gallery, module.detector, module.networks),
             self.batches,
             self.batch_size,
             self.hard,

@@ -1,9 +1,7 @@
-"""A detector's training pictures in memory, with their faces and the places that mislead it."""
+"""Reading a detector's data sets into a gallery."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
 from torchvision.ops import box_iou
@@ -16,10 +14,10 @@ from torch_align.images.picture import Picture
 from torch_align.inference.aligner import Aligner
 from torch_align.inference.loader import load
 from torch_align.models.judge import scores_and_confidence
-from torch_align.ops.candidates import halve, sizes
+from torch_align.ops.candidates import sizes
+from torch_align.solvers.gallery import Exhibit, Gallery, faces_in, pyramid
 
-# A face's last column: how far its box and roll are trusted. A place that only may be a face has 0.
-TRUST = 5
+# The trust in a face whose roll is not known.
 _GUESSED = 0.3
 # Pictures are shrunk until their median face has this size, but by no more than this.
 _KEPT_SIZE, _MIN_SCALE = 36.0, 0.45
@@ -29,87 +27,41 @@ _CACHE_BYTES = 10 << 30
 _DOODLE_SHARE = 0.04
 
 
-class Gallery:
-    """Every picture of the sources, shrunk, as a pyramid.
-
-    Attributes:
-        faces: (F, 6) centre, upright sides, roll and trust, picture by picture.
-        owners: (F,) each one's picture.
-        starts: (P + 1,) where each picture's faces start.
-        complete: (P,) whether what is not a face is background.
-        face_odds, picture_odds: (F,) and (P,) cumulative chances of being drawn.
-    """
-
-    def __init__(self, sources: Sequence[Source], validation: float) -> None:
-        self._levels: list[list[Array] | tuple[Path, float]] = []
-        self._bytes = 0
-        faces, complete, face_weights, picture_weights = [], [], [], []
-        for source in sources:
-            labeller = load(source.labeller, detector=lambda _: None) if source.labeller else None
-            scenes = source.scenes("train", validation)
-            added = [self._add(scene, labeller) for scene in scenes]
-            if not added:
-                continue
-            weights = np.concatenate([weight for _, weight in added])
-            face_weights.append(source.faces * weights / max(weights.sum(), 1e-9))
-            picture_weights += [source.background / len(scenes)] * len(scenes)
-            faces += [held for held, _ in added]
-            complete += [scene.others is not None for scene in scenes]
-        if not (sum(map(np.sum, face_weights)) and sum(picture_weights)):
-            raise ValueError("a detector needs training faces and backgrounds with weights above 0")
-        random, doodles = np.random.default_rng(0), min(1 + len(faces) // 20, 300)
-        self._levels += [_pyramid(_doodle(random)) for _ in range(doodles)]
-        picture_weights += [_DOODLE_SHARE * sum(picture_weights) / doodles] * doodles
-        counts = [len(held) for held in faces] + [0] * doodles
-        self.faces, self.complete = np.concatenate(faces), np.array(complete + [True] * doodles)
-        self.owners, self.starts = np.repeat(range(len(counts)), counts), np.cumsum([0, *counts])
-        self.face_odds = np.cumsum(np.concatenate(face_weights))
-        self.picture_odds = np.cumsum(picture_weights)
-
-    def levels(self, picture: int) -> list[Array]:
-        held = self._levels[picture]
-        return held if isinstance(held, list) else _pyramid(Picture(held[0]).rgb(), held[1])
-
-    def faces_of(self, picture: int) -> Array:
-        return self.faces[self.starts[picture] : self.starts[picture + 1]]
-
-    def _add(self, scene: Scene, labeller: Aligner | None) -> tuple[Array, Array]:
-        """Keep a picture, and give its faces and their weights."""
-        pixels, boxes, rolls = Picture(scene.path).rgb(), scene.trimmed_boxes, scene.rolls.copy()
-        if labeller:
-            _label_rolls(labeller, Picture(pixels), boxes, rolls)
-        trust = np.where(np.isnan(rolls), _GUESSED, 1)
-        if scene.others is not None:
-            boxes, spare = np.vstack((boxes, scene.others)), (0, len(scene.others))
-            rolls, trust = np.pad(rolls, spare), np.pad(trust, spare)
-        rolls, size = np.nan_to_num(rolls), box_size(boxes)
-        shown = size[size >= _SMALLEST]
-        scale = np.clip(_KEPT_SIZE / np.median(shown), _MIN_SCALE, 1) if len(shown) else 0.5
-        levels = _pyramid(pixels, scale)
-        self._bytes += sum(level.nbytes for level in levels)
-        self._levels.append(levels if self._bytes < _CACHE_BYTES else (scene.path, scale))
-        zoom = np.divide(levels[0].shape[1::-1], pixels.shape[1::-1])
-        centres, sides = (
-            (boxes[:, :2] + boxes[:, 2:] + 1) / 2 * zoom - 0.5,
-            (boxes[:, 2:] - boxes[:, :2]) * zoom,
-        )
-        sides = np.where(abs(np.sin(rolls))[:, None] > 0.7, sides[:, ::-1], sides)
-        faces = np.column_stack((centres, sides, rolls, trust))
-        return faces, np.minimum(size / _FULL_SIZE, 1) ** 2 * (sizes(faces) >= _SMALLEST) * (
-            trust > 0
-        )
+def read_gallery(sources: Sequence[Source], validation: float) -> Gallery:
+    """Every training picture of the sources, shrunk."""
+    exhibits, spare = [], _CACHE_BYTES
+    for source in sources:
+        labeller = load(source.labeller, detector=lambda _: None) if source.labeller else None
+        scenes, added = source.scenes("train", validation), []
+        for scene in scenes:
+            levels, scale, faces, weights = _read(scene, labeller)
+            spare -= sum(level.nbytes for level in levels)
+            held = levels if spare > 0 else (scene.path, scale)
+            weight = source.background / len(scenes)
+            added.append(Exhibit(held, faces, weights, weight, scene.others is not None))
+        gain = source.faces / max(sum(each.face_weights.sum() for each in added), 1e-9)
+        exhibits += [each._replace(face_weights=gain * each.face_weights) for each in added]
+    if not (any(e.face_weights.any() for e in exhibits) and any(e.weight for e in exhibits)):
+        raise ValueError("a detector needs training faces and backgrounds with weights above 0")
+    return Gallery(exhibits, min(1 + len(exhibits) // 20, 300), _DOODLE_SHARE)
 
 
-def draw(odds: Array, count: int, random: np.random.Generator) -> Array:
-    """Indices by their cumulative odds."""
-    return odds.searchsorted(random.random(count) * odds[-1], "right")
-
-
-def _pyramid(pixels: Array, scale: float = 1.0) -> list[Array]:
-    levels = [cv2.resize(pixels, [max(round(n * scale), 1) for n in pixels.shape[1::-1]])]
-    while min(levels[-1].shape[:2]) > 24:
-        levels.append(halve(levels[-1]))
-    return levels
+def _read(scene: Scene, labeller: Aligner | None) -> tuple[list[Array], float, Array, Array]:
+    """A picture's pyramid and its scale, with its faces and their weights."""
+    pixels, boxes, rolls = Picture(scene.path).rgb(), scene.trimmed_boxes, scene.rolls.copy()
+    if labeller:
+        _label_rolls(labeller, Picture(pixels), boxes, rolls)
+    trust = np.where(np.isnan(rolls), _GUESSED, 1)
+    if scene.others is not None:
+        boxes, spare = np.vstack((boxes, scene.others)), (0, len(scene.others))
+        rolls, trust = np.pad(rolls, spare), np.pad(trust, spare)
+    rolls, size = np.nan_to_num(rolls), box_size(boxes)
+    shown = size[size >= _SMALLEST]
+    scale = np.clip(_KEPT_SIZE / np.median(shown), _MIN_SCALE, 1) if len(shown) else 0.5
+    levels = pyramid(pixels, scale)
+    faces = faces_in(boxes, rolls, trust, np.divide(levels[0].shape[1::-1], pixels.shape[1::-1]))
+    is_shown = (sizes(faces) >= _SMALLEST) & (trust > 0)
+    return levels, scale, faces, np.minimum(size / _FULL_SIZE, 1) ** 2 * is_shown
 
 
 def _label_rolls(aligner: Aligner, picture: Picture, boxes: Array, rolls: Array) -> None:
@@ -132,35 +84,3 @@ def _label_rolls(aligner: Aligner, picture: Picture, boxes: Array, rolls: Array)
             boxes[todo[good]] = fitted.numpy()[good]
             rolls[todo[good]] = np.radians(head.fit(fits.points.numpy()[good]).angles[:, 2])
         todo = todo[~good & (size[todo] >= 32)]
-
-
-def _doodle(random: np.random.Generator, side: int = 384) -> Array:
-    """Noise, fur, rings and lettering: photos of people have few, but users' pictures have them."""
-    grain = random.integers(0, 256, (int(random.integers(1, 60)),) * 2 + (3,), np.uint8)
-    pixels = cv2.resize(grain, (side, side), interpolation=int(random.integers(3)))
-    if random.random() < 0.35:
-        flow = cv2.resize(random.normal(0, 9, (5, 5, 2)), (side, side))
-        shades = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-        coat = np.sort(random.uniform(0.4, 1, 3))[::-1]
-        for x, y in random.integers(0, side, (12_000, 2)).tolist():
-            end = (flow[y, x] + (x, y)).astype(int).tolist()
-            cv2.line(pixels, (x, y), end, (coat * (shades[y, x] + random.normal(20, 30))).tolist())
-        return pixels
-    for _ in range(random.integers(10, 70)):
-        place, colour = random.integers(0, side, 2).tolist(), random.integers(0, 256, 3).tolist()
-        if random.random() < 0.3:
-            cv2.circle(
-                pixels, place, int(random.integers(2, 40)), colour, int(random.choice((-1, 1, 3)))
-            )
-        else:
-            text, font = "".join(map(chr, random.integers(48, 123, 8))), int(random.integers(8))
-            cv2.putText(
-                pixels,
-                text,
-                (place[0] - 60, place[1]),
-                font,
-                random.uniform(0.4, 3),
-                colour,
-                int(random.integers(1, 7)),
-            )
-    return pixels

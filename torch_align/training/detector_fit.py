@@ -7,22 +7,19 @@ import torch
 from lightning import LightningModule
 from lightning.pytorch.callbacks import Timer
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
 from torch_align.data.scenes import Scene
-from torch_align.data.tiles import FACE, IGNORED
 from torch_align.evaluation.detection import DetectionTally
 from torch_align.images.picture import Picture
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE
 from torch_align.models.detectors.face_detector import FaceDetector
 from torch_align.models.part import channels_last, check_range
+from torch_align.solvers.detector_loss import detector_losses
 from torch_align.solvers.muon import MuonAdamW
 from torch_align.solvers.resnet_start import start_from_resnet
 from torch_align.training.detector_thresholds import set_thresholds
 
 _WARM_UP, _DECAY = 0.01, 0.7
-# Of the centre, the sides and the roll, beside the score.
-_LOSS_WEIGHTS = (0.6, 0.6, 0.4, 0.4, 0.25, 0.25)
 
 
 def detection_losses(
@@ -32,16 +29,8 @@ def detection_losses(
     losses = {}
     for index, (pixels, targets) in batch.items():
         maps = detector.networks[index](pixels).float()
-        logits, is_face = maps[..., 0], targets[..., 0] == FACE
-        entropy = binary_cross_entropy_with_logits(logits, is_face.float(), reduction="none")
-        if not index:  # Nearly all of the proposer's cells are plainly empty.
-            entropy = 2 * entropy * (logits.sigmoid() - is_face.float()).abs()
-        wanted, faces = targets[is_face], is_face.sum().clamp_min(1)
-        box = smooth_l1_loss(maps[is_face][:, 1:], wanted[:, 1:-1], reduction="none", beta=0.1)
-        losses[f"train/score_loss_{index}"] = (entropy * (targets[..., 0] != IGNORED)).sum() / faces
-        losses[f"train/box_loss_{index}"] = (
-            wanted[:, -1] @ (box * box.new_tensor(_LOSS_WEIGHTS)).sum(1) / faces
-        )
+        score, box = detector_losses(maps, targets, is_proposer=not index)
+        losses |= {f"train/score_loss_{index}": score, f"train/box_loss_{index}": box}
     return losses
 
 
@@ -99,9 +88,10 @@ class DetectorFit(LightningModule):
         for index in self.networks:
             network = self.detector.networks[index]
             is_pretrained = self.resnet and network is self.detector.networks[-1]
-            hidden = [p for p in list(network.parameters())[:-2] if p.ndim > 1]
             settings = {"lr": self.learning_rate / (6 if is_pretrained else 1), "dtype": dtype}
-            own = MuonAdamW.groups(hidden, network.parameters(), self.weight_decay)
+            own = MuonAdamW.groups(
+                network.hidden_filters(), network.parameters(), self.weight_decay
+            )
             groups += [group | settings for group in own]
         optimiser = MuonAdamW(groups, betas=(0.9, 0.99))
         steps = self.trainer.estimated_stepping_batches

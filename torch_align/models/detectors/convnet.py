@@ -76,6 +76,10 @@ class ConvNet(nn.ModuleList):
         modules = list(self)
         return zip(modules[:-1:2], modules[1::2], self.wiring, strict=True)
 
+    def hidden_filters(self) -> list[Tensor]:
+        """The weights of each convolution but the head."""
+        return [layer.weight for layer, _, _ in self.steps() if isinstance(layer, nn.Conv2d)]
+
     def forward(self, pixels: Tensor) -> Tensor:
         """(B, H, W, 3) RGB from 0 to 255, to (B, rows, columns, 7)."""
         maps = [((pixels.to(next(self.parameters())) - GREY) / SPREAD).permute(0, 3, 1, 2)]

@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from torch_align.arrays import Array
-from torch_align.data.gallery import TRUST, Gallery, draw
 from torch_align.ops.candidates import (
     CONTEXT,
     FIRST_CELL,
@@ -17,6 +16,7 @@ from torch_align.ops.candidates import (
     sizes,
 )
 from torch_align.ops.convolution import GREY
+from torch_align.solvers.gallery import TRUST, Gallery, draw
 
 # A target is a label, then what a network gives after its logit, then the trust in that.
 FACE, NO_FACE, IGNORED = 1, 0, -1
@@ -34,11 +34,13 @@ class Pool:
     Attributes:
         decoys: (N, 7) candidates, and their pictures' indices.
         face_odds, decoy_odds: Cumulative chances of being drawn.
+        astray: Scales the share of them that is shown at any roll.
     """
 
     _ROUNDS = 6
 
-    def __init__(self, gallery: Gallery) -> None:
+    def __init__(self, gallery: Gallery, astray: float) -> None:
+        self.astray = astray
         self._rounds: list[Array] = []
         self.face_odds, self.decoys, self.decoy_odds = (
             gallery.face_odds,
@@ -64,7 +66,7 @@ def mosaics(
     size = np.exp(random.uniform(math.log(_SIZES[0]), math.log(_SIZES[1]), tiles))
     scale = np.minimum(size / sizes(places), 1.3)
     turn = np.where(
-        random.random(tiles) < 0.35,
+        random.random(tiles) < 0.35 * pool.astray,
         random.uniform(-math.pi, math.pi, tiles),
         random.normal(0, 0.15, tiles),
     )
@@ -127,7 +129,7 @@ def close_ups(
     stray = np.where(np.arange(count) < faces, 1, 0.6)
     scale = size / sizes(places) * np.exp(random.normal(0, growth, count) * stray)
     roll = np.where(
-        random.random(count) < astray,
+        random.random(count) < astray * pool.astray,
         random.uniform(-math.pi, math.pi, count),
         random.normal(0, lean, count) * stray,
     )
