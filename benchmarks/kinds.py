@@ -48,4 +48,20 @@ def stripes(image: np.ndarray, points: np.ndarray, random: np.random.Generator) 
     return (image * np.where(np.sin(rows) > 0, 1, 0.4)[:, None, None]).astype(np.uint8)
 
 
-KINDS = (masks, dark_glasses, heavy_noise, line_drawings, negatives, stripes)
+def striped_goggles(
+    image: np.ndarray, points: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Large goggles of any colour, over a face that is painted with slanting stripes."""
+    image, span = image.copy(), _span(points)
+    outline = cv2.convexHull(np.rint(points).astype(np.int32))
+    is_face = cv2.fillConvexPoly(np.zeros(image.shape[:2], np.uint8), outline, (1,)) > 0
+    phases = np.indices(image.shape[:2]).sum(0) * 2 * np.pi * 2.5 / span + random.uniform(0, 7)
+    image[is_face & (np.sin(phases) > 0)] = random.integers(0, 256, 3)
+    lens, rim = random.integers(0, 256, (2, 3)).tolist()
+    for eye in np.rint(points[36:48].reshape(2, 6, 2).mean(1)).astype(int).tolist():
+        cv2.circle(image, eye, round(0.33 * span), lens, -1, cv2.LINE_AA)
+        cv2.circle(image, eye, round(0.33 * span), rim, max(1, int(span / 12)), cv2.LINE_AA)
+    return image
+
+
+KINDS = (masks, dark_glasses, heavy_noise, line_drawings, negatives, stripes, striped_goggles)

@@ -1,4 +1,4 @@
-"""Updates with 100 faces of a new kind: what is learned, what is forgotten, and how fast."""
+"""Updates with faces of a new kind: what is learned and found, what is forgotten, and how fast."""
 
 import time
 from collections.abc import Callable
@@ -7,15 +7,20 @@ import numpy as np
 import torch
 from common import parser, print_header, print_row
 from kinds import KINDS, masks
+from torchvision.ops import box_iou
 
 import torch_align
-from torch_align.data import FaceSet
+from torch_align.data import FaceSet, Source
+from torch_align.data.boxes import MATCHING_IOU
+from torch_align.data.scenes import Scene
+from torch_align.evaluation.detection import DetectionTally
 from torch_align.formats.labels.labels import LabelledFace
+from torch_align.geometry.boxes import extent
 from torch_align.geometry.errors import normalised_errors
 from torch_align.images.augmentation import Example
 from torch_align.images.picture import Picture
 
-NEW_FACES, UPDATES = 100, 20
+UPDATES, SCENES = 20, 100
 
 
 def examples(faces: list[LabelledFace]) -> list[Example]:
@@ -33,6 +38,24 @@ def error(aligner: torch_align.Aligner, faces: list[Example]) -> float:
     return normalised_errors(points, labels, boxes, aligner.scheme).mean().item()
 
 
+def found(aligner: torch_align.Aligner, faces: list[Example]) -> str:
+    """The share that `predict` finds from the photo alone."""
+    overlaps = (
+        box_iou(aligner.predict(face.pixels).boxes, extent(torch.tensor(face.points)[None]))
+        for face in faces
+    )
+    return f"{np.mean([bool((each >= MATCHING_IOU).any()) for each in overlaps]):.1%}"
+
+
+def in_scenes(aligner: torch_align.Aligner, scenes: list[Scene]) -> str:
+    """The recall of ordinary faces, and the false faces a scene."""
+    tally = DetectionTally()
+    for scene in scenes:
+        faces = aligner.predict(scene.path)
+        tally.add(faces.boxes, faces.confidence, torch.tensor(scene.boxes))
+    return "{:.1f}%, {:.2f}".format(*tally.at())
+
+
 def updated(model: str, *parts: list[Example]) -> tuple[torch_align.Aligner, float]:
     """The model after an update with each part, and the seconds that they took."""
     aligner, start = torch_align.load(model), time.perf_counter()
@@ -42,17 +65,23 @@ def updated(model: str, *parts: list[Example]) -> tuple[torch_align.Aligner, flo
 
 
 def main() -> None:
-    arguments = parser(__doc__).parse_args()
+    options = parser(__doc__)
+    options.add_argument("--faces", type=int, default=100, help="how many are learned from")
+    arguments = options.parse_args()
+    scenes = Source(str(arguments.data / "more/wider")).scenes("validation")
+    scenes = scenes[:: len(scenes) // SCENES][:SCENES]
     data = FaceSet(arguments.data / "300w")
     validation, test = data.split("validation"), examples(data.split("test"))
-    chosen = np.random.default_rng(0).permutation(len(validation))[:NEW_FACES]
+    chosen = np.random.default_rng(0).permutation(len(validation))[: arguments.faces]
     new, model = (
         examples([validation[index] for index in chosen]),
         torch_align.load(arguments.model),
     )
     print(f"{arguments.model} on the ordinary test faces: {error(model, test):.2f}")
+    print(f"In ordinary scenes, recall and false faces a scene: {in_scenes(model, scenes)}")
 
-    print_header("kind", "before", "after", "ordinary faces after", "seconds")
+    detection = "found before", "found after", "ordinary scenes after"
+    print_header("kind", "before", "after", "ordinary faces after", *detection, "seconds")
     for kind in KINDS:
         taught, exam = painted(new, kind, seed=0), painted(test, kind, seed=1)
         runs = {kind.__name__.replace("_", " "): [taught]}
@@ -61,7 +90,8 @@ def main() -> None:
         for name, parts in runs.items():
             aligner, seconds = updated(arguments.model, *parts)
             errors = error(model, exam), error(aligner, exam), error(aligner, test)
-            print_row(name, *errors, f"{seconds:.0f}")
+            shares = found(model, exam), found(aligner, exam), in_scenes(aligner, scenes)
+            print_row(name, *errors, *shares, f"{seconds:.0f}")
 
 
 if __name__ == "__main__":

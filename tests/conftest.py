@@ -16,6 +16,12 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(autouse=True)
+def untaught_detector(monkeypatch):
+    """The detector misses cartoons, and each update on them would spend seconds teaching it."""
+    monkeypatch.setattr("torch_align.solvers.detector_update._TOLERATED", 1)
+
+
 @pytest.fixture(scope="session")
 def aligner():
     return torch_align.load("face68")

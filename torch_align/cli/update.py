@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--inertia", type=float, default=DEFAULT_INERTIA, metavar="FACES", help=inertia)
     add("--forget", action="store_true", help="fit the new faces alone: the paper's rule")
     add("--trust-labels", action="store_true", help="skip the check that labels fit their pictures")
+    add("--keep-detector", action="store_true", help="teach the detector nothing")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -33,7 +34,7 @@ def _update(options: argparse.Namespace) -> None:
     from torch_align.data.boxes import stacked_boxes
     from torch_align.data.faceset import FaceSet
     from torch_align.evaluation.evaluate import labels_scheme
-    from torch_align.evaluation.set_aside import error_of
+    from torch_align.evaluation.set_aside import error_of, share_found
     from torch_align.formats.model_file import check_destination
     from torch_align.solvers.update import UpdateRule, updatable_cascade
 
@@ -41,6 +42,7 @@ def _update(options: argparse.Namespace) -> None:
     aligner = load_aligner(options)
     rule = {"lr": options.lr, "passes": options.passes, "inertia": options.inertia}
     rule |= {"remember": not options.forget, "check_labels": not options.trust_labels}
+    rule["teach_detector"] = not options.keep_detector
     cascade = updatable_cascade(aligner.landmarker, UpdateRule(**rule))  # Before any face is read.
     data = FaceSet(
         options.data,
@@ -54,6 +56,7 @@ def _update(options: argparse.Namespace) -> None:
     report: dict[str, object] = {"learned_from": len(faces), "set_aside": len(aside)}
     if aside:
         before = error_of(aligner, aside, data.scheme)
+        report["found_before"] = share_found(aligner, aside)
     elif options.set_aside:
         print("torch-align: too few faces to set any aside, so none are scored", file=sys.stderr)
 
@@ -61,6 +64,7 @@ def _update(options: argparse.Namespace) -> None:
     aligner.update(paths, points, stacked_boxes(faces), scheme=data.scheme, **rule)
 
     if aside:
+        report["found_after"] = share_found(aligner, aside)
         after = error_of(aligner, aside, data.scheme)["error"]
         errors = {"error_before": before["error"], "error_after": after}
         report |= {"normaliser": before["normaliser"], **errors}

@@ -7,6 +7,8 @@ from torch_align.evaluation.evaluate import face_errors, shared_scheme
 from torch_align.formats.labels.labels import LabelledFace
 from torch_align.geometry.schemes import BOX_NORMALISER, Scheme
 from torch_align.inference.aligner import Aligner
+from torch_align.models import NoDetector
+from torch_align.solvers.face_boxes import face_under
 
 
 def error_of(aligner: Aligner, faces: list[LabelledFace], source: Scheme) -> dict[str, Any]:
@@ -17,3 +19,12 @@ def error_of(aligner: Aligner, faces: list[LabelledFace], source: Scheme) -> dic
     normaliser = usual if known.all() else BOX_NORMALISER
     error = face_errors(aligner, faces, source, normaliser).mean().item()
     return {"set_aside": len(faces), "normaliser": normaliser, "error": round(error, 3)}
+
+
+def share_found(aligner: Aligner, faces: list[LabelledFace]) -> float | None:
+    """The share of the faces that `predict` finds from their pictures alone, if it can search."""
+    if isinstance(aligner.detector, NoDetector):
+        return None
+    pairs = zip(stacked_points(faces), faces, strict=True)
+    matches = [face_under(points, aligner.predict(face.path).boxes.cpu()) for points, face in pairs]
+    return round(1 - matches.count(None) / len(faces), 3)

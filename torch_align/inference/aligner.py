@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypedDict, Unpack, cast, overload
 
 import numpy as np
@@ -32,7 +32,8 @@ from torch_align.models.judge import scores_and_confidence
 from torch_align.models.landmarker import Images, Located, like_weights
 from torch_align.models.modes import evaluating
 from torch_align.names import DEFAULT_MODEL
-from torch_align.solvers.given_faces import GivenFaces
+from torch_align.solvers.detector_update import SoughtFaces, taught_detector
+from torch_align.solvers.given_faces import GivenFaces, labels_for
 from torch_align.solvers.new_faces import UPDATE_AUGMENTATION, learn_faces
 from torch_align.solvers.update import UpdateRule
 from torch_align.threads import map_ahead, own_threads
@@ -363,6 +364,9 @@ class Aligner(nn.Module):
             predict = Aligner(base, self.detector, judge=self.judge).predict
             model, judge, card = adapt(base, self.judge, given, scheme, predict, self.card)
             detector = copy.deepcopy(self.detector) if self.detector.is_saved else self.detector
+            pictures = [partial(given.picture, index) for index in range(len(given.images))]
+            labels = labels_for(model, given.points, model.scheme)
+            detector = taught_detector(detector, SoughtFaces.of(model, pictures, labels))
             return Aligner(model, detector, card, judge).to(base.reference.device).eval()
 
     def update(
@@ -378,6 +382,8 @@ class Aligner(nn.Module):
     ) -> None:
         """Learn from more faces, in place. An error or an interruption leaves the model as it was.
 
+        If the detector misses the faces, a new one that has learned them takes its place.
+
         Args:
             images: One for each face, each as `predict` takes it. Files are read as needed.
             points: (N, L, 2), with NaN for a point without a label. Five-point labels also teach
@@ -392,7 +398,7 @@ class Aligner(nn.Module):
         points = [points] if _is_one_image(images) and np.ndim(points) == 2 else points
         source, settings = None if scheme is None else get_scheme(scheme), UpdateRule(**rule)
         with own_threads():
-            learn_faces(
+            taught = learn_faces(
                 self.landmarker,
                 self.judge,
                 faces,
@@ -405,6 +411,7 @@ class Aligner(nn.Module):
                 None if isinstance(self.detector, NoDetector) else lambda p: self.predict(p).points,
                 self.detector,
             )
+        self.detector = self.detector if taught is None else taught
         self.card = self.card.updated({"faces": len(faces), **asdict(settings)})
 
     def save(self, path: str | os.PathLike[str]) -> None:

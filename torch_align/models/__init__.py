@@ -10,6 +10,7 @@ from torch_align.models.detectors.object_detector import ObjectDetector as Objec
 from torch_align.models.detectors.single_network import (
     SingleNetworkDetector as SingleNetworkDetector,
 )
+from torch_align.models.detectors.taught import TaughtDetector as TaughtDetector
 from torch_align.models.detectors.whole_picture import WholePictureDetector as WholePictureDetector
 from torch_align.models.detectors.yunet import YuNet as YuNet
 from torch_align.models.experts import PatchExperts as PatchExperts

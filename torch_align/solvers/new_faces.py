@@ -20,6 +20,7 @@ from torch_align.models.object_cascade import object_augmentation
 from torch_align.ops.precision import without_autocast
 from torch_align.solvers.base_update import labels_for_base
 from torch_align.solvers.batch import Batch
+from torch_align.solvers.detector_update import SoughtFaces, taught_detector
 from torch_align.solvers.distributed import alone
 from torch_align.solvers.face_boxes import covers_part_of_face, face_boxes
 from torch_align.solvers.given_faces import GivenFaces, PointsLike, check_labelled, labels_for
@@ -51,8 +52,8 @@ def learn_faces(
     augmentation: Augmentation | None,
     find_faces: FindFaces | None = None,
     detector: Detector | None = None,
-) -> None:
-    """`Aligner.update`. The cascade changes only once everything has gone well."""
+) -> Detector | None:
+    """`Aligner.update`. Returns the detector to use. Nothing changes unless all goes well."""
     cascade = updatable_cascade(landmarker, rule)  # Before any picture is read.
     schemes = [scheme] if scheme else [cascade.scheme, *SCHEMES.values()]
     given = GivenFaces(images, points, boxes, channels, [len(each) for each in schemes])
@@ -115,7 +116,10 @@ def learn_faces(
                 updater.add(index, batch, optimiser, seed=turn)
             updater.adapt(index, optimiser)
             optimiser.step()
+    if detector is not None and rule.teach_detector:
+        detector = taught_detector(detector, SoughtFaces.of(cascade, pictures, labels))
     _take_over(_joined(cascade, judge), _joined(new_cascade, new_judge).state_dict())
+    return detector
 
 
 def _joined(cascade: Cascade, judge: Judge | None) -> nn.Module:

@@ -45,6 +45,7 @@ class UpdateRule:
         starts: Jittered starting shapes for each picture.
         jitter: How those are moved.
         check_labels: Refuse labels that plainly belong to other pictures.
+        teach_detector: Teach the model's detector the faces too, if it misses over 5% of them.
     """
 
     lr: float = 1.0
@@ -55,6 +56,7 @@ class UpdateRule:
     starts: int = 2
     jitter: Jitter = Jitter(shift=0.06, scale=0.1, roll=8.0)  # noqa: RUF009 (it is frozen)
     check_labels: bool = True
+    teach_detector: bool = True
 
     def __post_init__(self) -> None:
         # NumPy's numbers would not go into the model's card.

@@ -20,6 +20,7 @@ from torch_align.inference.loader import load
 from torch_align.models import Cascade
 from torch_align.solvers import DeltaR
 from torch_align.solvers.batch import Batch
+from torch_align.solvers.detector_update import SoughtFaces, taught_detector
 from torch_align.solvers.given_faces import check_labelled, labels_for
 from torch_align.solvers.label_check import check_labels_match
 from torch_align.solvers.starting_boxes import suited_boxes
@@ -51,6 +52,7 @@ class IncrementalFit(CascadeFit):
 
     Args:
         model: A cascade, which is updated in place, or the name or file of a model to load.
+            With a `LandmarkDataModule`, a loaded model's detector learns the faces too.
         rule: The learning rate, the passes, and what is remembered.
         normaliser: For the validation error; by default the scheme's first.
 
@@ -127,6 +129,18 @@ class IncrementalFit(CascadeFit):
         if self.updater.rule.check_labels:
             with own_threads():
                 self._check_labels()
+        if self.loaded and self.data and self.updater.rule.teach_detector:
+            faces = self.data.faces.required("train")
+            labels = labels_for(self.cascade, stacked_points(faces), self.data.faces.scheme)
+            sought = SoughtFaces.of(self.cascade, [face.picture for face in faces], labels)
+            with own_threads():
+                # It waits for the end, so that an error leaves the model as it was.
+                self.__dict__["_taught"] = taught_detector(self.loaded.detector, sought)
+
+    def on_train_end(self) -> None:
+        super().on_train_end()
+        if self.loaded:
+            self.loaded.detector = self.__dict__.pop("_taught", self.loaded.detector)
 
     def _check_labels(self) -> None:
         find_faces = (lambda p: aligner.predict(p).points) if (aligner := self.loaded) else None

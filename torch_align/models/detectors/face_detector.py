@@ -48,7 +48,7 @@ _SMALLEST_LEVEL = 12
 # No candidate with a logit under this is passed on.
 LOWEST_BAR = -3.5
 # Boxes are of one face with this IoU; and in the end, also with this much of one inside the other.
-_SAME_FACE, _PART_OF_FACE = (0.4, 2.0), (0.4, 0.6)
+_SAME_FACE, PART_OF_FACE = (0.4, 2.0), (0.4, 0.6)
 # A face that would fit into the picture more often than this has as many more chances to be false.
 _MANY_PLACES = 1500
 # Past this many pixels, such a face is also likelier to be a blur in something larger.
@@ -156,7 +156,7 @@ class FaceDetector(Detector):
                 faces = best_of(faces, bar, *_SAME_FACE)
             else:
                 faces[:, LOGIT] = upright_logits(faces)
-                faces = best_of(faces, bar, *_PART_OF_FACE)
+                faces = best_of(faces, bar, *PART_OF_FACE)
         return faces
 
     def _look(
@@ -171,7 +171,7 @@ class FaceDetector(Detector):
         is_large = seen[:, 2] * seen[:, 3] * _FEW_PLACES > levels[0].size / 3
         if is_large.any():
             large = np.column_stack((seen, given[:, LOGIT]))[is_large]
-            large = best_of(large, _HOPELESS, *_PART_OF_FACE)
+            large = best_of(large, _HOPELESS, *PART_OF_FACE)
             turns = 4 if index == 1 else 1
             turned = np.delete(large[large[:, LOGIT] < SURE][:_RETRIED], LOGIT, 1).repeat(turns, 0)
             if len(turned):
