@@ -12,13 +12,14 @@ from torch.utils.data import default_convert
 from tqdm import tqdm
 
 from torch_align.data.boxes import stacked_points
-from torch_align.data.gallery import Gallery
+from torch_align.data.gallery import read_gallery
 from torch_align.data.mining import Batches
 from torch_align.data.scenes import Scene, Source
 from torch_align.formats.labels.labels import LabelledFace, Split
 from torch_align.models import ObjectDetector
 from torch_align.models.part import channels_last
 from torch_align.solvers import MuonAdamW
+from torch_align.solvers.mining import Miner
 from torch_align.training.detector_fit import detection_losses
 from torch_align.training.landmark_fit import rise_and_fall
 from torch_align.training.things.examples import by_picture
@@ -68,8 +69,8 @@ def train_detector(
             limit = f"{_MAX_PIXELS / 1e6:.0f} megapixels, at the scale that these objects need"
             raise ValueError(f"the pictures are past the detector's limit of {limit}: crop them")
     networks = [*range(len(detector.networks))]
-    gallery = Gallery([_HeldScenes("", held=scenes)], 0)
-    batches = Batches(gallery, detector, networks, _MINED, _BATCH, _HARD, 0)
+    gallery = read_gallery([_HeldScenes("", held=scenes)], 0)
+    batches = Batches(Miner(gallery, detector, networks), _MINED, _BATCH, _HARD, 0)
     hidden = [p for each in detector.networks for p in [*each.parameters()][:-2] if p.ndim > 1]
     optimiser = MuonAdamW.over(hidden, detector.train().parameters(), _DECAY)
     for step in tqdm(range(steps), "detector", leave=False, disable=None):
