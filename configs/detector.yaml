@@ -19,7 +19,7 @@ model:
           # The start of a ResNet-18, with half of the channels inside its blocks.
           - [[64, 7, 2], [0, 3, 2], [64, 3, 1, 32], [64, 3, 1, 32],
              [128, 3, 2, 64], [128, 3, 1, 64], [256, 3, 2, 128], [64, 4, 4]]
-    false_per_scene: 0.12
+    false_per_scene: 0.14
 data:
   class_path: torch_align.DetectionDataModule
   init_args:

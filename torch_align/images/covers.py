@@ -70,7 +70,7 @@ def wear(pixels: Array, points: Array, scheme: Scheme, random: np.random.Generat
     sheen = random.normal(shade, spread, random.integers(3, 24, 2)).clip(0, 255).astype(np.uint8)
     cloth = cv2.resize(sheen, pixels.shape[::-1], interpolation=cv2.INTER_CUBIC)
     for fold in folds:
-        thickness = int(random.integers(1, 2 + abs(down) // 12))
+        thickness = int(random.integers(1, 2 + int(abs(down)) // 12))
         colour = (shade + random.normal(-15, 25),)
         cv2.polylines(cloth, [_corners(fold)], False, colour, thickness, cv2.LINE_AA)
     cv2.copyTo(cloth, mask, pixels)

@@ -43,7 +43,7 @@ class Moment(NamedTuple):
     def is_near(self, other: "Moment | None") -> bool:
         if other is None or other.video != self.video:
             return False
-        return abs(self.seconds - other.seconds) < _SECONDS or self.look @ other.look > _ALIKE
+        return abs(self.seconds - other.seconds) < _SECONDS or bool(self.look @ other.look > _ALIKE)
 
 
 @dataclass(eq=False)

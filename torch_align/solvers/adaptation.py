@@ -112,7 +112,8 @@ def adapt_cascade(
     size, reference = base.reference_size, transfer.mean
     mean_shape = transferred(base.mean_shape[None], as_real_matrix(transfer.prior))[0]
     margin = max(base.margin, mean_shape.abs().max().item() - 0.5 + _WINDOWS[0] / 2)
-    stages, states = [], []
+    stages: list[Stage] = []
+    states: list[dict[str, Tensor]] = []
     for number, window in enumerate(_WINDOWS, 1):
         errors = samples.errors(shapes)
         usual = errors.nanmedian(0).values.nan_to_num()
@@ -182,7 +183,7 @@ def _base_points(base: Cascade, samples: _Samples) -> Tensor:
         return found
     if error(twice := refine(again, found)) > (1 - _MIN_REPEAT_GAIN) * error(found):
         return found
-    base.stages.extend(again.stages)
+    base.stages = module_list([*base.stages, *again.stages])
     return twice
 
 

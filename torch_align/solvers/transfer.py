@@ -52,8 +52,8 @@ class Transfer:
         self._reference = as_complex(reference - reference.mean(0))
         self._scaling = self._reference.conj() / self._reference.abs().square().sum()
         self._centres, self._scales, self._old, self._new = self._in_frame(found, labels)
-        middle = _median(self._old)
-        shares = nearness(*map(torch.view_as_real, (middle, _median(self._new))), self._size)
+        middle = torch.view_as_real(_median(self._old))
+        shares = nearness(middle, torch.view_as_real(_median(self._new)), self._size)
         self.prior = self._with_offsets(shares + 0j, _median(self._new - self._old @ (shares + 0j)))
         self.mean = torch.view_as_real(self._reference @ self.prior) + reference.mean(0)
 

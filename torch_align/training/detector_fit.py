@@ -26,7 +26,7 @@ def detection_losses(
     detector: FaceDetector, batch: dict[int, tuple[Tensor, Tensor]]
 ) -> dict[str, Tensor]:
     """Each network's losses on its own pixels and targets, by their names in the log."""
-    losses = {}
+    losses: dict[str, Tensor] = {}
     for index, (pixels, targets) in batch.items():
         maps = detector.networks[index](pixels).float()
         score, box = detector_losses(maps, targets, is_proposer=not index)
@@ -57,7 +57,7 @@ class DetectorFit(LightningModule):
         weight_decay: float = 0.05,
         false_per_scene: float = 0.05,
         networks: list[int] | None = None,
-        passed_on: Sequence[float] = (12, 3.5),
+        passed_on: Sequence[float] = (11, 2),
         resnet: str | None = None,
     ) -> None:
         super().__init__()

@@ -25,7 +25,7 @@ class _Writer(CocoWriter):
 
     def picture(self, record: Record) -> Record:
         """Tools match a bare name to the pictures that they were given."""
-        facts = {key: record[key] for key in ("source", "frame", "doubt") if key in record}
+        facts: Record = {key: record[key] for key in ("source", "frame", "doubt") if key in record}
         return super().picture(record) | {"file_name": record["image"], **facts}
 
 

@@ -56,10 +56,14 @@ _HUGE_PICTURE = 8e6
 # A judge's logit of a face counts against it from here down, by so much, and so far.
 _JUDGE_DOUBTS, _JUDGE_WEIGHT, _MAX_DOUBT = -2.0, 0.25, 9.0
 # A coarser level has fewer cells to be wrong in, so its bar is lower by this for each octave.
-_EASING = 0.7
+_EASING = 0.4
 # So many faces get a second look from each verifier. They fit into the picture at most this often,
 # and their logits are over this.
 _RETRIED, _FEW_PLACES, _HOPELESS = 3, 20, -4.0
+# A verifier seldom enlarges a box by more, so it is spared those that would still be too small.
+_GROWTH = 1.05
+# A later verifier's logit this near to the usual threshold is averaged with the mirror image's.
+_CLOSE_CALL = (0.7, 1.5)
 _BATCH = 48
 
 
@@ -89,6 +93,7 @@ class FaceDetector(Detector):
     threshold: Tensor
     bars: Tensor
     evidence: Tensor
+    finds_mirror_images = True
 
     def __init__(
         self, proposer: Layers = PROPOSER, verifiers: Sequence[Layers] = VERIFIERS
@@ -134,15 +139,19 @@ class FaceDetector(Detector):
 
     def _verifier(
         self, index: int, levels: Sequence[Array], evidence: Sequence[float]
-    ) -> Callable[[Array], Array]:
+    ) -> Callable[..., Array]:
         network = self.networks[index]
         run, side = network.on_arrays(), network.stride
 
-        def verify(faces: Array) -> Array:
+        def verify(faces: Array, mirrored: bool = False) -> Array:
+            """Of the result for a mirror image, only the logits hold."""
             if len(faces) > _BATCH:
                 parts = np.array_split(faces, len(faces) // _BATCH + 1)
-                return np.concatenate([*map(verify, parts)])
-            cells = run(upright_crops(levels, faces, side), 0)[:, 0, 0]
+                return np.concatenate([verify(part, mirrored) for part in parts])
+            crops = upright_crops(levels, faces, side)
+            if mirrored:
+                crops = cv2.flip(crops.reshape(-1, side, 3), 1).reshape(crops.shape)
+            cells = run(crops, 0)[:, 0, 0]
             return corrected(faces, cells, tuple(evidence))
 
         return verify
@@ -150,7 +159,9 @@ class FaceDetector(Detector):
     def search(self, levels: Sequence[Array], bars: Sequence[float]) -> Array:
         """The candidates of as many networks as there are `bars`. Each keeps those over its own."""
         faces, evidence = self.propose(levels, bars[0]), self.evidence.tolist()
+        min_face = _FINEST_FACE * levels[0].shape[1] / levels[1].shape[1]
         for index, bar in enumerate(bars[1:], 1):
+            faces = faces[is_large(_GROWTH * faces[:, 2:ROLL].max(1), min_face)]
             faces = self._look(index, levels, faces, evidence[index - 1])
             if index < len(evidence):
                 faces = best_of(faces, bar, *_SAME_FACE)
@@ -168,6 +179,10 @@ class FaceDetector(Detector):
             return faces
         verify = self._verifier(index, levels, evidence)
         parts = [faces[is_sure], seen := verify(given)]
+        close = abs(seen[:, LOGIT] - _CLOSE_CALL[0]) < _CLOSE_CALL[1]
+        if index > 1 and self.finds_mirror_images and close.any():
+            again = np.column_stack((seen[close, :LOGIT], given[close, LOGIT]))
+            seen[close, LOGIT] = (seen[close, LOGIT] + verify(again, True)[:, LOGIT]) / 2
         is_large = seen[:, 2] * seen[:, 3] * _FEW_PLACES > levels[0].size / 3
         if is_large.any():
             large = np.column_stack((seen, given[:, LOGIT]))[is_large]

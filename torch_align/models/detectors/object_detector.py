@@ -31,6 +31,8 @@ class ObjectDetector(FaceDetector):
         verifiers: Likewise.
     """
 
+    finds_mirror_images = False
+
     def __init__(
         self,
         smallest: float,

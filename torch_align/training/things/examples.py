@@ -82,7 +82,7 @@ class Examples(NamedTuple):
     def part(self, rows: slice) -> "Examples":
         """Some of them."""
         columns = (each[rows] for each in (self.pictures, self.points, self.boxes, self.covered))
-        return self._make((*columns, max(self.copies // (rows.step or 1), 1)))
+        return Examples._make((*columns, max(self.copies // (rows.step or 1), 1)))
 
     def read(
         self, cascade: Cascade, shapes: Tensor, function: Callable[[Pyramid, Tensor], Tensor]

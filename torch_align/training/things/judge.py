@@ -74,7 +74,7 @@ def _samples(
         own = mirror_image(mean) if cascade.either_hand and index % 2 else mean
         starts.append(Jitter(0.1, 0.2, 0)(turned(own, math.tau * torch.rand(count))))
     place, sizes = fit_similarity(mean, examples.points), box_size(examples.boxes).view(-1, 1, 1)
-    placed = torch.stack([*map(place, starts)], 1)
+    placed = torch.stack([place(start) for start in starts], 1)
     found = examples.read(cascade, placed, lambda *faces: cascade.refine(*faces)[-1])
     bent = [unseen + b * sizes * random_waves(mean, torch.randn(count, WAVE_NOISE)) for b in _BENDS]
     shapes = torch.cat((torch.stack(bent, 1), found), 1)
