@@ -1,6 +1,7 @@
 import re
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,12 @@ def test_onnx_runtime_gives_our_points_and_scores(run_page, aligner):
     assert len(faces) == 1
     np.testing.assert_allclose(names["points"], faces.points, atol=0.05)
     np.testing.assert_allclose(names["scores"], faces.scores, atol=1e-3)
+
+    # Here, because a second export of the detector would take most of a minute.
+    detect = partial(names["onnxruntime"].InferenceSession("detector.onnx").run, None)
+    boxes, scores = detect({"images": names["images"][:, :, :450]})
+    assert np.abs(boxes[0, scores.argmax()] - faces.boxes[0].numpy()).max() < 20
+    assert detect({"images": np.zeros((3, 3, 9, 40), np.float32)})[1].max() < 0.3
 
 
 def test_own_parts_learn_and_export(run_page, cartoons):

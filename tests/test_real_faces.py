@@ -51,7 +51,7 @@ def scored(name, root):
         ("face68_linear", ("lfpw", "helen", "ibug"), 4.35),
         ("face68_linear", ("lfpw", "helen"), 3.40),
         ("face68_accurate", ("lfpw", "helen", "ibug"), 3.30),
-        missed("face68_accurate", ("lfpw", "helen", "ibug"), 3.10, figure=0),
+        missed("face68_accurate", ("lfpw", "helen", "ibug"), 3.10, figure=3.21),
     ],
 )
 def test_300w_error(real_data, name, folders, most):

@@ -47,17 +47,6 @@ def test_an_exported_cascade_takes_any_batch_and_size(suffix, tmp_path):
         )
 
 
-def test_the_exported_detector_takes_any_batch_and_size(photo, photo_face, tmp_path):
-    assert main(["export", "detector", "--out", str(tmp_path / "detector.pt2")]) == 0
-    program, image = (
-        torch.export.load(tmp_path / "detector.pt2").module(),
-        torch.tensor(photo).permute(2, 0, 1) / 255,
-    )
-    boxes, scores = program(image[None, :, :450])
-    assert (boxes[0, scores.argmax()] - photo_face.boxes[0]).abs().max() < 20
-    assert program(torch.zeros(3, 3, 9, 40))[1].max() < 0.3
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

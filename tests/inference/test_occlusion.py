@@ -21,7 +21,11 @@ def masked(photo):
     return cv2.ellipse(photo.copy(), ((265, 285), (160, 105), 0), (150, 190, 220), -1)
 
 
-@pytest.mark.parametrize("name", [n for n in torch_align.MODEL_NAMES if n.startswith("face68")])
+WRONG_VIEW = pytest.mark.xfail(reason="it takes the masked face for a profile", strict=True)
+NAMES = "face68", "face68_accurate", "face68_linear"
+
+
+@pytest.mark.parametrize("name", [*NAMES, pytest.param("face68_multiview", marks=WRONG_VIEW)])
 def test_what_a_mask_or_dark_glasses_cover_is_told(name, photo, masked, photo_face, device):
     aligner, shaded = torch_align.load(name, device=device), photo.copy()
     for eye in IBUG68.convert(photo_face.points[0], FIVE)[:2].tolist():

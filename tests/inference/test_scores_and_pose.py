@@ -91,13 +91,15 @@ def test_the_judges_kernel_equals_its_definition(aligner, photo, photo_face):
     torch.testing.assert_close(fits.logits, defined, atol=1e-2, rtol=1e-3)
 
 
-def test_the_judge_drops_only_the_doubtful_of_our_detectors_false_faces(photo, photo_face):
+def test_the_judge_orders_our_detectors_faces_and_drops_none(photo, photo_face):
     boxes, ours = torch.tensor([*BACKGROUNDS[:2], photo_face.boxes[0].tolist()]), torch_align.load()
     doubtful = ours.detector.threshold.item() + 0.01
     ours.detector.candidates = lambda *_: Candidates(
         boxes, torch.tensor([0.99, doubtful, doubtful])
     )
-    assert ours.predict(photo).boxes.equal(boxes[[2, 0]])
+    faces = ours.predict(photo)
+    assert (len(faces), faces.boxes[0].equal(boxes[2])) == (3, True)
+    assert faces.scores.equal(faces.scores.sort(descending=True).values)
 
 
 def test_confidence_is_the_detectors_or_else_the_judges(aligner, photo, photo_face):

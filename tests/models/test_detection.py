@@ -97,8 +97,16 @@ def test_the_integer_kernel_equals_the_network_on_any_processor(seed, monkeypatc
 def test_the_kernel_follows_changed_weights_and_pytorch_finds_the_same(photo, device):
     detector, picture = torch_align.load_detector(), Picture(photo)
     found = detector.find_faces(picture)
-    in_pytorch = copy.deepcopy(detector).to(device, torch.float64).find_faces(picture)
-    torch.testing.assert_close(in_pytorch.boxes, found.boxes, atol=2, rtol=0)
+    in_pytorch, levels = (
+        copy.deepcopy(detector).to(device, torch.float64),
+        detector.pyramid(photo, 40),
+    )
+    assert len(in_pytorch.find_faces(picture).boxes) == len(found.boxes) == 1
+    # From one candidate, since rounding decides which of a face's equal ones is kept.
+    face = detector.search(levels, [0, 0, 0])
+    for index in (1, 2):
+        ours, exact = (each.verify(index, levels, face)[:, :4] for each in (detector, in_pytorch))
+        np.testing.assert_allclose(ours, exact, atol=2)
     detector.networks[1][-1].bias.data[0] -= 50
     assert len(detector.find_faces(picture).boxes) == 0
 

@@ -57,7 +57,7 @@ class Aligner(nn.Module):
             or to a tuple of boxes and scores. By default the landmarker, if it is a detector too,
             or else the one that ships.
         card: What `save` records of the model.
-        judge: Scores the points, and may drop the detector's false faces.
+        judge: Scores the points, by which the faces are ordered.
 
     Examples:
         >>> import torch_align
@@ -283,7 +283,7 @@ class Aligner(nn.Module):
         return self.landmarker.locate([picture] * len(boxes), boxes, starts, self.judge)
 
     def find(self, picture: Picture, min_face: float, max_faces: int | None = None) -> Faces:
-        """The faces that the detector finds and the judge allows, best first."""
+        """The faces that the detector finds and selects, best first."""
         detector, landmarker, is_judged = self.detector, self.landmarker, self.judge is not None
         with evaluating(detector):
             if detector is landmarker and not is_judged:

@@ -31,7 +31,7 @@ from torch_align.solvers.tiles import FACE
 # A face is kept at up to this size, with its surroundings this far from its centre.
 _LARGEST, _REACH = 96, 160
 # Steps grow with the count of faces, within a range. Decoys are mined after each round of them.
-_STEPS_A_FACE, _STEPS, _ROUND, _WARM_UP, _DECAY = 4, (20, 120), 20, 4, 0.7
+_STEPS_A_FACE, _STEPS, _ROUND, _WARM_UP, _DECAY = 4, (40, 120), 20, 4, 0.7
 _BATCH, _HARD, _MINED, _BESIDE = 4, 0.1, 50, 80
 # There is no time to learn every roll, so few faces are shown at one that is not their own.
 _ASTRAY = 0.1
@@ -87,6 +87,7 @@ def _tune(student: FaceDetector, exhibits: Sequence[Exhibit]) -> None:
     count = _COLLAGES * rounds
     weight = _COLLAGE_WEIGHT * len(exhibits) / count
     collages = [Exhibit.faceless(_collage(exhibits, random), weight) for _ in range(count)]
+    collages += [Exhibit.faceless(_texture(exhibits, random), weight / 2) for _ in range(count)]
     # A face is shown with its background, but decoys are mined only among its own parts.
     shown = [each._replace(weight=0, complete=True) for each in exhibits]
     mined = [each._replace(face_weights=np.zeros(1)) for each in exhibits]
@@ -134,6 +135,16 @@ def _places_beside(faces: Array, random: np.random.Generator) -> Array:
     sides = near[:, 2:ROLL] * np.exp(random.normal(-0.1, 0.3, (_BESIDE, 1)))
     centres = near[:, 0] + offsets.real, near[:, 1] + offsets.imag
     return np.column_stack((*centres, sides, near[:, ROLL], np.zeros(_BESIDE), pictures))
+
+
+def _texture(exhibits: Sequence[Exhibit], random: np.random.Generator, side: int = 192) -> Array:
+    """A small piece of a face, repeated, so that the kind's stripes or grain alone are no face."""
+    levels, faces = exhibits[random.integers(len(exhibits))][:2]
+    assert isinstance(levels, list)
+    size = sizes(faces)[0]
+    width = max(round(size * random.uniform(0.1, 0.3)), 2)
+    piece = cv2.getRectSubPix(levels[0], (width, width), random.normal(faces[0, :2], size / 4))
+    return cv2.copyMakeBorder(piece, 0, side, 0, side, cv2.BORDER_REFLECT)
 
 
 def _collage(exhibits: Sequence[Exhibit], random: np.random.Generator, side: int = 384) -> Array:

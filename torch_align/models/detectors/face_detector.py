@@ -53,10 +53,10 @@ _SAME_FACE, PART_OF_FACE = (0.4, 2.0), (0.4, 0.6)
 _MANY_PLACES = 1500
 # Past this many pixels, such a face is also likelier to be a blur in something larger.
 _HUGE_PICTURE = 8e6
-# A judge's logit of a face counts against it from here down, by so much, and so far.
-_JUDGE_DOUBTS, _JUDGE_WEIGHT, _MAX_DOUBT = -2.0, 0.25, 9.0
 # A coarser level has fewer cells to be wrong in, so its bar is lower by this for each octave.
 _EASING = 0.4
+# And by this on a level of so few pixels, where a face fills much of the picture.
+_SMALL_EASING, _SMALL_LEVEL = 1.0, 3000
 # So many faces get a second look from each verifier. They fit into the picture at most this often,
 # and their logits are over this.
 _RETRIED, _FEW_PLACES, _HOPELESS = 3, 20, -4.0
@@ -125,12 +125,10 @@ class FaceDetector(Detector):
     def propose(self, levels: Sequence[Array], bar: float) -> Array:
         """The (N, 6) candidates whose logits are over `bar`, best first."""
         network = self.networks[0].on_arrays()
-        found = [
-            proposed(
-                network(level[None], _MARGIN)[0], bar - _EASING * min(depth, 3), level, levels[0]
-            )
-            for depth, level in enumerate(levels[1:])
-        ]
+        found = []
+        for depth, level in enumerate(levels[1:]):
+            easing = _EASING * min(depth, 3) + _SMALL_EASING * (level.size / 3 < _SMALL_LEVEL)
+            found.append(proposed(network(level[None], _MARGIN)[0], bar - easing, level, levels[0]))
         return best_of(np.concatenate(found), -np.inf, *_SAME_FACE)
 
     def verify(self, index: int, levels: Sequence[Array], faces: Array) -> Array:
@@ -211,10 +209,8 @@ class FaceDetector(Detector):
         return Candidates(*detections(faces), faces[:, ROLL])
 
     def select(self, confidence: Tensor, face_logits: Tensor, scores: Tensor) -> Tensor:
-        doubt = _JUDGE_WEIGHT * (_JUDGE_DOUBTS - face_logits).clamp(0, _MAX_DOUBT)
-        is_face = confidence.logit() - doubt >= self.threshold.cpu().float().logit()
-        order = scores.argsort(descending=True, stable=True)
-        return order[is_face[order]]
+        # On validation scenes, a judge's veto does no better than a higher threshold.
+        return scores.argsort(descending=True, stable=True)
 
     def portable(self) -> nn.Module:
         return PortableSearch(self.networks, self.bars, self.evidence)

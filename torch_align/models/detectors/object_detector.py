@@ -17,6 +17,8 @@ _VERIFIER = ((16, 4, 2), (32, 3, 2), (32, 3, 2), (64, 4, 4))
 _BAR, _THRESHOLD, _UNJUDGED = -2.5, 0.05, 0.5
 # What the judge's logit counts for beside the detector's, which counts up to the second number.
 _JUDGE_WEIGHT, _SURE = 0.7, 8.0
+# Points that score under this are on nothing, however sure the detector is.
+_NO_FIT = 0.01
 # Results are on one object if their centres are within this share of its points' RMS radius.
 _SAME_OBJECT = 0.5
 
@@ -55,6 +57,7 @@ class ObjectDetector(FaceDetector):
 
     def select(self, confidence: Tensor, face_logits: Tensor, scores: Tensor) -> Tensor:
         is_object = confidence.logit().clamp_max(_SURE) + _JUDGE_WEIGHT * face_logits > 0
+        is_object &= scores > _NO_FIT
         order = scores.argsort(descending=True, stable=True)
         return order[is_object[order]]
 
