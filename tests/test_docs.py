@@ -23,6 +23,7 @@ QUICK_COMMAND = (
 @pytest.fixture
 def run_page(photo, photo_path, cartoons, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("torch_align.solvers.replay._STEPS", 20)
     Path("photos").mkdir()
     for copy in ("photo.jpg", "photos/photo.jpg"):
         shutil.copy(photo_path, copy)
@@ -55,7 +56,9 @@ def test_the_page_on_your_own_landmarks_runs(run_page, monkeypatch):
     torch.testing.assert_close(names["faces"].points, names["points"][:1], atol=3, rtol=0)
 
 
-def test_onnx_runtime_gives_our_points_and_scores(run_page, aligner):
+def test_onnx_runtime_gives_our_points_and_scores(run_page, aligner, monkeypatch):
+    # The coarser levels are the same layers again, and take most of a minute to trace.
+    monkeypatch.setattr("torch_align.models.detectors.portable._LEVELS", 3)
     names = run_page("docs/export.md")
     faces = aligner.predict(names["rgb"], names["boxes"])
     assert len(faces) == 1

@@ -31,6 +31,7 @@ from torch_align.ops.candidates import (
     extents,
     halve,
     proposed,
+    sizes,
     upright_crops,
     upright_logits,
 )
@@ -64,6 +65,8 @@ _RETRIED, _FEW_PLACES, _HOPELESS = 3, 20, -4.0
 _GROWTH = 1.05
 # A later verifier's logit this near to the usual threshold is averaged with the mirror image's.
 _CLOSE_CALL = (0.7, 1.5)
+# In a face's sizes: how near its brow, upside down, passes for a second face.
+_TWIN_REACH = 0.8
 _BATCH = 48
 
 
@@ -205,7 +208,7 @@ class FaceDetector(Detector):
         huge = (chances > 1) * np.log(max(area / _HUGE_PICTURE, 1))
         is_sure = faces[:, LOGIT] > bar + np.log(chances) / 2 + huge
         faces = faces[is_sure & is_large(faces[:, 2:ROLL].max(1), min_face)]
-        faces = faces[: None if is_judged else max_faces]
+        faces = _without_inverted_twins(faces)[: None if is_judged else max_faces]
         return Candidates(*detections(faces), faces[:, ROLL])
 
     def select(self, confidence: Tensor, face_logits: Tensor, scores: Tensor) -> Tensor:
@@ -214,6 +217,17 @@ class FaceDetector(Detector):
 
     def portable(self) -> nn.Module:
         return PortableSearch(self.networks, self.bars, self.evidence)
+
+
+def _without_inverted_twins(faces: Array) -> Array:
+    """Best first, less the doubtful ones that hang over a better face, whose eyes they share."""
+    if (
+        len(faces) < 2
+        or not (is_opposed := np.cos(faces[:, ROLL, None] - faces[:, ROLL]) < -0.5).any()
+    ):
+        return faces
+    is_near = np.linalg.norm(faces[:, None, :2] - faces[:, :2], axis=2) < _TWIN_REACH * sizes(faces)
+    return faces[~np.tril(is_opposed & is_near).any(1) | (faces[:, LOGIT] > SURE)]
 
 
 def detections(faces: Array) -> Detections:
