@@ -139,11 +139,12 @@ def _places_beside(faces: Array, random: np.random.Generator) -> Array:
 
 def _texture(exhibits: Sequence[Exhibit], random: np.random.Generator, side: int = 192) -> Array:
     """A small piece of a face, repeated, so that the kind's stripes or grain alone are no face."""
-    levels, faces = exhibits[random.integers(len(exhibits))][:2]
+    levels, faces = exhibits[int(random.integers(len(exhibits)))][:2]
     assert isinstance(levels, list)
     size = sizes(faces)[0]
     width = max(round(size * random.uniform(0.1, 0.3)), 2)
-    piece = cv2.getRectSubPix(levels[0], (width, width), random.normal(faces[0, :2], size / 4))
+    centre = random.normal(faces[0, :2], size / 4).tolist()
+    piece = cv2.getRectSubPix(levels[0], (width, width), centre)
     return cv2.copyMakeBorder(piece, 0, side, 0, side, cv2.BORDER_REFLECT)
 
 
