@@ -65,9 +65,12 @@ def test_grey_bgr_and_files(aligner, photo, photo_face, photo_path, tmp_path):
 
 
 @pytest.mark.parametrize("name", torch_align.MODEL_NAMES)
-def test_forward_gives_predicts_points_and_a_gradient(name, photo, photo_face, device):
-    aligner = torch_align.load(name, device=device)
-    expected = torch_align.load(name).predict(photo, photo_face.boxes).points
+def test_forward_gives_predicts_points_and_a_gradient(name, photo, photo_face, device, monkeypatch):
+    aligner, on_cpu = torch_align.load(name, device=device), torch_align.load(name)
+    rounded = on_cpu.predict(photo, photo_face.boxes).points
+    monkeypatch.setattr("torch_align.models.regressors.transformer._has_bfloat16", lambda: False)
+    expected = on_cpu.predict(photo, photo_face.boxes).points
+    assert (rounded - expected).norm(dim=2).mean() < 0.05
     images = (torch.tensor(photo, device=device).permute(2, 0, 1)[None] / 255).requires_grad_()
     points = aligner(images, photo_face.boxes.to(device))
     assert (points.cpu() - expected).norm(dim=2).mean() < 0.02
