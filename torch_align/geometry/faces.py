@@ -97,7 +97,7 @@ class Faces:
         more = ", ..." * (len(self) > 8)
         return f"Faces({len(self)} of {len(self.scheme)} points, scores [{scores}{more}])"
 
-    @cached_property
+    @property
     def base(self) -> "Faces | None":
         """From an adapted model, the same faces as the model that it was adapted from has them."""
         if self.base_points is None or self.origin is None:
@@ -125,13 +125,14 @@ class Faces:
         if self.logits is None or self.logits.shape[1] == FIRST_POINT:
             return None
         errors = point_columns(self.logits)[0].exp().to(self.points)
-        errors = self._of_own_points(errors * error_units(*self._judged))
+        judged = self.judged
+        errors = self._of_own_points(errors * error_units(judged.points, judged.scheme))
         return errors if self.origin is None else errors * self.origin.error_gains.to(errors)
 
     @property
-    def _judged(self) -> tuple[Tensor, Scheme]:
-        faces = self if self.base is None else self.base
-        return faces.points, faces.scheme
+    def judged(self) -> "Faces":
+        """These faces with the points that the logits and the pose are of: any base's."""
+        return self if (base := self.base) is None else base
 
     @cached_property
     def rotation(self) -> Tensor | None:
@@ -139,10 +140,10 @@ class Faces:
 
         x is to the right, y down and z away. A level head that faces the camera has the identity.
         """
-        points, scheme = self._judged
-        if (head := head_of(scheme)) is None:
+        judged = self.judged
+        if (head := head_of(judged.scheme)) is None:
             return None
-        rotation = head.fit(points.numpy(force=True)).rotation
+        rotation = head.fit(judged.points.numpy(force=True)).rotation
         return torch.from_numpy(rotation).to(self.points.device, torch.float32)
 
     @cached_property
@@ -168,7 +169,7 @@ class Faces:
         """(N, L) bool: whether the point is in the picture, and not hidden by the face itself."""
         last = self.points.new_tensor(self.size) - 0.5
         inside = ((self.points >= -0.5) & (self.points <= last)).all(2)
-        if self.pose is None or (head := head_of(self._judged[1])) is None:
+        if self.pose is None or (head := head_of(self.judged.scheme)) is None:
             return inside
         in_view = torch.from_numpy(head.in_view(self.pose[:, 0].numpy(force=True))).to(inside)
         return inside & self._of_own_points(in_view)

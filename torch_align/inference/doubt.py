@@ -25,7 +25,7 @@ def judged_doubt(faces: Faces) -> Tensor:
     if faces.uncertainty is None:
         return doubt
     pixels = faces.uncertainty.where(faces.visible, torch.nan).nanmean(1)
-    whole = faces if faces.base is None else faces.base
+    whole = faces.judged
     return doubt + (100 * pixels / box_size(whole.scheme.boxes(whole.points))).nan_to_num()
 
 

@@ -177,7 +177,7 @@ class Tracker:
         for index, box in enumerate(boxes.tolist()):
             check_box(box, picture.width, picture.height, f"box {index}")
         faces = self.aligner.as_faces(picture, boxes, self.aligner.locate(picture, boxes, None))
-        columns = _judged(faces), box_size(boxes).tolist(), faces.confidence.tolist()
+        columns = _complex(faces.judged.points), box_size(boxes).tolist(), faces.confidence.tolist()
         return [
             _Track(*self._newcomer(), shape, size, self._frame, confidence)
             for shape, size, confidence in zip(*columns, strict=True)
@@ -189,7 +189,7 @@ class Tracker:
     def _detect(self, picture: Picture) -> tuple[Faces, list[_Track]]:
         """The faces that are new, or back again."""
         faces = self.aligner.find(picture, self.min_face)
-        shapes, sizes = _judged(faces), box_size(faces.boxes).tolist()
+        shapes, sizes = _complex(faces.judged.points), box_size(faces.boxes).tolist()
         kept = [i for i in range(len(faces)) if not self._is_followed(shapes[i], sizes[i])]
         confidence = faces.confidence.tolist()
         for track, i in itertools.product(self._live, range(len(faces))):
@@ -226,14 +226,9 @@ class Tracker:
                 setattr(faces, name, torch.from_numpy(_real(shapes)).to(points))
         faces.confidence = faces.points.new_tensor([track.confidence for track in self._live])
         ids = [track.id for track in self._live]
-        judged = faces.points if faces.base_points is None else faces.base_points
-        faces.boxes = self._scheme.boxes(judged)
+        faces.boxes = self._scheme.boxes(faces.judged.points)
         faces.ids = torch.tensor(ids, dtype=torch.int64, device=faces.points.device)
         return faces if ids == sorted(ids) else faces[faces.ids.argsort()]
-
-
-def _judged(faces: Faces) -> Array:
-    return _complex(faces.points if faces.base_points is None else faces.base_points)
 
 
 def _complex(points: torch.Tensor) -> Array:

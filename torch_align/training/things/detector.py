@@ -71,7 +71,7 @@ def train_detector(
     networks = [*range(len(detector.networks))]
     gallery = read_gallery([_HeldScenes("", held=scenes)], 0)
     batches = Batches(Miner(gallery, detector, networks), _MINED, _BATCH, _HARD, 0)
-    hidden = [p for each in detector.networks for p in [*each.parameters()][:-2] if p.ndim > 1]
+    hidden = [p for each in detector.networks for p in each.hidden_filters()]
     optimiser = MuonAdamW.over(hidden, detector.train().parameters(), _DECAY)
     for step in tqdm(range(steps), "detector", leave=False, disable=None):
         if step % _ROUND == 0:
