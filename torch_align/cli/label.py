@@ -16,6 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", default=_TEACHER, help=f"the teacher: {MODEL_HELP} (default: %(default)s)")
     apart = "how far two looks at a face may differ, of its size (default: %(default)s)"
     add("--tolerance", type=float, default=2.0, metavar="PERCENT", help=apart)
+    once = "look only once at a picture whose faces all score over this, to save time"
+    add("--sure", type=float, default=1.0, metavar="SCORE", help=once)
     add_picture_options(parser)
     add_model_options(parser)
 

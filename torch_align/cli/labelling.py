@@ -19,6 +19,7 @@ from torch_align.threads import own_threads
 
 def run(options: argparse.Namespace) -> int:
     check_range("--tolerance", options.tolerance, 0.01, 100)
+    check_range("--sure", options.sure, 0, 1)
     kind, inputs = options.output.suffix.lower()[1:], find_inputs(options.inputs)
     if kind not in ("json", "jsonl") or options.output.name.lower().endswith(".coco.json"):
         reason = "in predict's own layout, which can say that a model made the labels"
@@ -38,7 +39,7 @@ class _Labelling(PictureJob):
     counts: list[tuple[int, int]]
 
     def faces_in(self, path: Path, picture: Picture) -> tuple[Faces, Record]:
-        settings = self.options.min_face, self.options.tolerance
+        settings = self.options.min_face, self.options.tolerance, self.options.sure
         with own_threads():
             faces, agrees, dropped = consistent_faces(self.aligner, picture, *settings)
         self.counts.append((len(faces), dropped))

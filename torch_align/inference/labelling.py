@@ -9,15 +9,19 @@ from torch_align.geometry.boxes import box_size
 from torch_align.geometry.faces import Faces
 from torch_align.images.picture import Picture
 from torch_align.inference.aligner import Aligner
+from torch_align.models import Cascade
+from torch_align.models.modes import evaluating
 
 # The second look is at a picture this much larger, so that it differs even without a mirror.
 _ZOOM = 1.12
 # A single point may differ by this many times the tolerance of the mean.
 _SINGLE_POINT = 3.0
+# Under this score, a fit may have started too far off for one pass of the last stage.
+_DOUBTFUL_SCORE, _MAX_PASSES = 0.9, 3
 
 
 def consistent_faces(
-    teacher: Aligner, picture: Picture, min_face: float, tolerance: float
+    teacher: Aligner, picture: Picture, min_face: float, tolerance: float, sure: float = 1.0
 ) -> tuple[Faces, torch.Tensor, int]:
     """The faces whose points agree with those on an enlarged mirror image of the picture.
 
@@ -27,20 +31,20 @@ def consistent_faces(
         min_face: As for `predict`.
         tolerance: The largest mean distance between the two, in percent of the face's size. The
             points that are not `visible` do not count.
+        sure: A picture whose faces all score over this gets no second look.
 
     Returns:
         The faces with the mean of the two, (N, L) whether each point agrees, and the count of
         faces that were found but not kept.
     """
-    first, scheme = teacher.find(picture, min_face), teacher.scheme
-    nothing = first[:0], first.visible[:0], len(first)
-    if not len(first):
-        return nothing
+    first, scheme = _look(teacher, picture, min_face, tolerance), teacher.scheme
+    if (first.scores > sure).all():
+        return first, torch.ones_like(first.visible), 0
     pixels = cv2.resize(picture.rgb(), None, fx=_ZOOM, fy=_ZOOM, interpolation=cv2.INTER_CUBIC)
     pixels = cv2.flip(pixels, 1) if scheme.can_mirror else pixels
-    second = teacher.find(Picture(pixels), _ZOOM * min_face).points
+    second = _look(teacher, Picture(pixels), _ZOOM * min_face, tolerance).points
     if not len(second):
-        return nothing
+        return first[:0], first.visible[:0], len(first)
     if scheme.can_mirror:
         second = second[:, scheme.mirror]
         second[..., 0] = pixels.shape[1] - 1 - second[..., 0]
@@ -53,3 +57,19 @@ def consistent_faces(
     kept &= (agrees & first.visible).float().mean(1) > 1 / 3
     faces = replace(first, points=(first.points + second) / 2)[kept]
     return faces, agrees[kept], len(first) - len(faces)
+
+
+def _look(teacher: Aligner, picture: Picture, min_face: float, tolerance: float) -> Faces:
+    """The faces. A cascade's last stage goes on with a doubtful one until that settles."""
+    faces, cascade = teacher.find(picture, min_face), teacher.landmarker
+    if type(cascade) is not Cascade:
+        return faces
+    for row in (faces.scores < _DOUBTFUL_SCORE).nonzero():
+        pyramid = cascade.pyramid([picture], faces.boxes[row])
+        for _ in range(_MAX_PASSES):
+            with torch.no_grad(), evaluating(cascade):
+                moved = cascade.stages[-1](pyramid, faces.points[row], cascade.reference)
+            step, faces.points[row] = (moved - faces.points[row]).norm(dim=2).mean(), moved
+            if 100 * step <= tolerance / 2 * box_size(faces.boxes[row]):
+                break
+    return faces
