@@ -16,8 +16,10 @@ from torch_align.data import FaceSet
 from torch_align.evaluation.metrics import area_under_roc
 from torch_align.formats.labels.tables import read_columns
 from torch_align.geometry.boxes import box_size
+from torch_align.geometry.openings import aspect_ratios, eyes_of
 
 SETS = ("300w", "aflw", "wflw")
+EYES = eyes_of(IBUG68)
 # In percent of the box.
 UNCERTAINTIES = (0, 1.5, 2, 3, 5, 8, np.inf)
 # A spreadsheet has made dates of two of FairFace's age groups.
@@ -40,15 +42,10 @@ class Results:
         self.errors = (self.found.points - self.labels).norm(dim=2) * self.percent
 
 
-def aspect_ratios(points: torch.Tensor) -> torch.Tensor:
-    a, b, c, d, e, f = points[:, 36:48].reshape(-1, 6, 2).unbind(1)
-    return ((b - f).norm(dim=1) + (c - e).norm(dim=1)) / 2 / (a - d).norm(dim=1)
-
-
 def points(results: dict[str, Results], poses: Path) -> None:
     errors, aflw = results["wflw"].errors.nanmean(1), results["aflw"]
-    found = torch.cat([aspect_ratios(each.found.points) for each in results.values()])
-    true = torch.cat([aspect_ratios(each.labels) for each in results.values()])
+    found = torch.cat([aspect_ratios(each.found.points[:, EYES]) for each in results.values()])
+    true = torch.cat([aspect_ratios(each.labels[:, EYES]) for each in results.values()])
     marks = torch.tensor(np.stack([face.occlusion for face in aflw.faces]))
     chances, is_covered = aflw.found.occlusion[~marks.isnan()], marks[~marks.isnan()] > 0
     table = {

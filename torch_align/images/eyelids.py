@@ -4,9 +4,8 @@ import cv2
 import numpy as np
 
 from torch_align.arrays import Array
+from torch_align.geometry.openings import eyes_of
 from torch_align.geometry.schemes import Scheme
-
-_LID_POINTS = ("outer", "top_outer", "top_inner", "inner", "bottom_outer", "bottom_inner")
 
 
 def shut_eyes(
@@ -14,13 +13,10 @@ def shut_eyes(
 ) -> tuple[Array, Array]:
     """Copies with the upper lids stretched down. Eyes without labelled lids stay as they are."""
     pixels, points, left_open = pixels.copy(), points.copy(), random.random() ** 2 * 0.6
-    sides = ("left", "right")
-    for side in sides if random.random() < 0.85 else random.choice(sides, 1):
-        names = [f"{side}_eye_{part}" for part in _LID_POINTS]
-        if set(names) <= set(scheme.names):
-            eye = [scheme.names.index(name) for name in names]
-            if np.isfinite(points[eye]).all():
-                points[eye[1:3]] = _lower_lid(pixels, points[eye], left_open + 0.1)
+    eyes = eyes_of(scheme)
+    for eye in eyes if random.random() < 0.85 or not eyes else random.choice(eyes, 1):
+        if np.isfinite(points[eye]).all():
+            points[eye[1:3]] = _lower_lid(pixels, points[eye], left_open + 0.1)
     return pixels, points
 
 

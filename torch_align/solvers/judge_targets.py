@@ -20,6 +20,8 @@ from torch_align.solvers.observation import (
 
 # Where the labels give no eye span, as on a profile: the failure threshold in percent of the face.
 _PROFILE_FAILURE = 6.0
+# With the outer eye corners closer than this, in face sizes, people mostly leave the far one out.
+_PROFILE_SPAN = 0.5
 # Errors, in failure thresholds, up to which a result is on its face, and from which it is not.
 _ON_FACE, _OFF_FACE = 2.0, 4.0
 # The logit of a good result falls by this much as the error grows e times.
@@ -39,6 +41,9 @@ def excess_errors(points: Tensor, labels: Tensor, scheme: Scheme) -> Tensor:
     boxes, usual = scheme.boxes(labels), scheme.normaliser_name(None)
     by_size = normalised_errors(points, labels, boxes, scheme, BOX_NORMALISER) / _PROFILE_FAILURE
     errors = normalised_errors(points, labels, boxes, scheme, usual) / failure_threshold(usual)
+    if usual == "inter-ocular":  # A teacher labels hidden points too.
+        span = scheme.normaliser(usual, labels, boxes) / box_size(boxes)
+        errors = errors.where(span >= _PROFILE_SPAN, torch.nan)
     return errors.where(errors.isfinite(), by_size).where(box_size(boxes) > 0, torch.nan)
 
 

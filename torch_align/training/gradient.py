@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_align.geometry.jitter import Jitter
+from torch_align.geometry.openings import aspect_ratios, eyes_of
 from torch_align.geometry.similarity import fit_similarity
 from torch_align.inference.loader import load
 from torch_align.models import AutoEncoder, Cascade
@@ -21,6 +22,8 @@ _MAX_SOURCES = 64
 _CONVENTION_GAIN = 0.1
 # In reference-face pixels: rounds off the distance at zero, where it has no gradient.
 _SOFTNESS = 0.3
+# The aspect ratios of a usual eye, and of one that is shut.
+_OPEN_EYE, _SHUT_EYE = 0.3, 0.1
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class GradientFit(CascadeFit):
             a voting stage's backbone.
         normaliser: For the validation error; by default the scheme's first.
         after: A model's name or file. Its stages go before the cascade's, and count in `phases`.
+        lids: The weight of the error in the distance between an eye's lids. A shut eye counts nine
+            times as much as an open one; being rare, it would otherwise be read as half open.
 
     Examples:
         >>> from torch_align import HOG, Network, Stage
@@ -83,6 +88,7 @@ class GradientFit(CascadeFit):
         pretrained: str | None = None,
         normaliser: str | None = None,
         after: str | None = None,
+        lids: float = 0.0,
     ) -> None:
         super().__init__(cascade, jitter, normaliser)
         if after:
@@ -97,7 +103,10 @@ class GradientFit(CascadeFit):
             raise ValueError(f"loss must be 'distance' or 'squared', not {loss!r}")
         for phase in phases:
             self._check(phase)
-        self.phases, self.loss = phases, loss
+        self._eyes = eyes_of(cascade.scheme)
+        if lids and not self._eyes:
+            raise ValueError(f"lids must be 0: scheme {cascade.scheme.name!r} has no eyelids")
+        self.phases, self.loss, self.lids = phases, loss, lids
         self.weight_decay, self.pretrained = weight_decay, pretrained
         self.conventions = nn.Parameter(torch.zeros(_MAX_SOURCES, len(cascade.scheme), 2))
 
@@ -222,4 +231,12 @@ class GradientFit(CascadeFit):
                 squares = errors.square().sum(2)
                 each = squares if self.loss == "squared" else (squares + _SOFTNESS**2).sqrt()
                 losses[index] = (each * known).sum() / known.sum().clamp_min(1)
+                if self.lids:
+                    losses[index] = losses[index] + self.lids * self._lid_loss(errors, targets)
         return losses
+
+    def _lid_loss(self, errors: Tensor, targets: Tensor) -> Tensor:
+        """From (B, L, 2) errors in the reference frame, where the lids are one above the other."""
+        ratios, down = aspect_ratios(targets[:, self._eyes]), errors[:, self._eyes, 1]
+        weights = (_OPEN_EYE / ratios.clamp_min(_SHUT_EYE)).square().nan_to_num()
+        return (weights * (down[..., 1:3] - down[..., 4:]).mean(2).abs()).mean()
