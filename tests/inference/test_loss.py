@@ -82,3 +82,40 @@ def test_a_landmarker_of_ones_own_is_given_tensors():
     loss = LandmarkLoss(Aligner(Corners(Scheme("corners", ["a", "b"]))))
     target = torch.tensor([[13.0, 14], [63, 64]]).expand(2, 2, 2)
     assert loss(torch.rand(2, 3, 64, 64), target, [10, 10, 60, 60]).item() == pytest.approx(0.1)
+
+
+def test_weights_and_reductions(aligner, images):
+    both, box = images.expand(2, -1, -1, -1), [160, 150, 360, 350]
+    target = aligner.predict(images[0], box).points.repeat(2, 1, 1)
+    target[0, :17] += torch.tensor([6, 8])
+    target[1, 17:] = torch.nan
+    weights = [3.0] * 17 + [1.0] * 51
+    each, total, mean = (
+        LandmarkLoss(aligner, weights, kind)(both, target, box) for kind in ("none", "sum", "mean")
+    )
+    assert each.tolist() == pytest.approx([0.05 / 2, 0], abs=1e-5)
+    assert (total.item(), mean.item()) == pytest.approx((0.05 / 2, 0.05 / 3), rel=1e-3)
+    for options in ({"weights": [1, 2]}, {"weights": [0] * 68}, {"reduction": "max"}):
+        with pytest.raises(ValueError, match=next(iter(options))):
+            LandmarkLoss(aligner, **options)
+
+
+def test_aligned_it_sees_expression_but_not_pose(aligner, images, photo_face):
+    loss, box = LandmarkLoss(aligner, align=True), photo_face.boxes
+    points = aligner.predict(images[0], box).points
+    turned = points @ torch.tensor([[0.6, 0.3], [-0.3, 0.6]]) + 40
+    assert loss(images, turned, box) == 0
+    turned[:, 55:60, 1] += 10
+    assert 0.003 < loss(images, turned, box) < 0.02
+
+
+def test_boxes_are_found_and_a_target_without_a_face_does_not_count(aligner, images, photo_face):
+    moved, blank = images.roll(8, 3), torch.zeros_like(images)
+    loss, side = LandmarkLoss(aligner, reduction="none"), photo_face.boxes.view(2, 2).diff(dim=0)
+    shift = 8 / side.prod().sqrt().item()
+    found = loss(torch.cat((moved, moved)), torch.cat((images, blank)))
+    assert found.tolist() == pytest.approx([shift, 0], rel=0.15)
+    assert loss(moved, photo_face.points).item() == pytest.approx(shift, rel=0.15)
+    assert LandmarkLoss(aligner, align=True)(images.roll(120, 3), images) < 0.005
+    with pytest.warns(UserWarning, match="no target shows a face"):
+        assert loss(images, blank) == 0

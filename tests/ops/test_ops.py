@@ -13,6 +13,7 @@ from torch_align.ops import (
     orientation_bins,
     sample_patches,
 )
+from torch_align.ops.batched_pyramid import batched_pyramid, portable_pyramid
 
 COVER = Coverage(margin=0.5, finest=0.02, coarsest=0.15)
 
@@ -25,12 +26,54 @@ def test_pyramid_kernel_equals_its_definition(seed):
     centre, half = random.uniform(0, (width - 1, height - 1)), np.exp(random.uniform(0.5, 5.5, 2))
     boxes = [[*(centre - half), *(centre + half)]]
     tensor = torch.from_numpy(pixels).permute(2, 0, 1) / 255
-    defined = build_pyramid([tensor.clone().requires_grad_()], boxes, COVER)
-    assert defined.pixels.requires_grad
+    box = torch.tensor(np.array(boxes), dtype=torch.float32)
+    others = torch.rand(3, 70, 900), torch.tensor([[300.0, 5, 420, 60]])
+    definitions = (
+        batched_pyramid(tensor[None], box, COVER),
+        batched_pyramid([tensor, others[0]], torch.cat((box, others[1])), COVER),
+        portable_pyramid(tensor[None], box, COVER),
+        portable_pyramid(tensor[None], box.expand(500, 4), COVER) if seed < 5 else None,
+    )
     for image in (tensor, Picture(pixels), Picture(pixels[..., ::-1].copy(), "bgr")):
         fast = build_pyramid([image], boxes, COVER)
-        assert fast.levels.equal(defined.levels)
-        torch.testing.assert_close(fast.pixels, defined.pixels)
+        # In a last block that is cut short, the two weigh the pixels differently.
+        edge = slice(None if fast.levels[0, 0, 5] <= 2 else -1)
+        for defined in filter(None, definitions):
+            assert fast.levels[0, :, 1:6].equal(defined.levels[0, :, 1:6])
+            for one, other in zip(levels_of(fast), levels_of(defined), strict=True):
+                torch.testing.assert_close(one[edge, edge], other[edge, edge])
+
+
+def levels_of(pyramid):
+    return [
+        pyramid.pixels.as_strided((height, width), (stride, 1), offset)
+        for offset, width, height, *_, stride in pyramid.levels[0].tolist()
+    ]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_kernels_gradients_equal_the_definitions(seed):
+    torch.manual_seed(seed)
+    images = torch.rand(2, 1 + seed % 2 * 2, 101 + 3 * (seed > 2), 120 + 7 * (seed < 3))
+    size = 25 * (seed + 1)
+    boxes = [[5, 9, 5 + size, 9 + size], [40, 60, 90, 100]]
+    inputs = images, 120 * torch.rand(2, 5, 2), torch.randn(2, 2) * (1 + seed / 2)
+    tables, pull = (cell_pooling(3, 7), orientation_bins(8)), torch.randn(2, 8, 3, 3, 5)
+    grain = torch.rand(2, 9, 9, 5) / 10
+
+    def gradients(dtype, twice):
+        given = [each.to(dtype, copy=True).requires_grad_() for each in inputs]
+        patches = sample_patches(build_pyramid(given[0], boxes, COVER), *given[1:], 9)
+        # Past the edge, neighbours are equal, and a vote's gradient has a kink there.
+        total = (histograms(patches + grain, *(table.to(dtype) for table in tables)) * pull).sum()
+        found = torch.autograd.grad(total, given, create_graph=twice)
+        return torch.autograd.grad(found[0].square().sum(), given) if twice else found
+
+    for twice in (False, True):
+        for fast, defined in zip(
+            *(gradients(t, twice) for t in (torch.float32, torch.float64)), strict=True
+        ):
+            assert (fast - defined).norm() < 2e-3 * defined.norm()
 
 
 def test_pyramid_size_depends_on_the_box_and_not_on_the_picture():

@@ -64,6 +64,15 @@ def box_array(boxes: BoxesLike) -> Array:
     return array.reshape(-1, 4)
 
 
+def box_tensor(boxes: BoxesLike) -> Tensor:
+    """(N, 4) from N boxes, or from one. A tensor keeps its device, type and gradients."""
+    if isinstance(boxes, Tensor) and boxes.ndim in (1, 2) and boxes.shape[-1] == 4:
+        return boxes.reshape(-1, 4)
+    if torch.compiler.is_compiling():
+        return torch.as_tensor(boxes, dtype=torch.float32).reshape(-1, 4)
+    return torch.from_numpy(box_array(boxes))
+
+
 def check_box(box: Sequence[float], width: float, height: float, name: str) -> None:
     """Refuse a box that no face of a `width` x `height` picture can be in."""
     x0, y0, x1, y1 = box

@@ -31,19 +31,23 @@ class Similarity(NamedTuple):
 
     def turn(self, vectors: Tensor) -> Tensor:
         """Rotate and scale (..., L, 2) vectors, without the shift."""
-        a, b = self.axis[..., :1], self.axis[..., 1:]
-        x, y = vectors.unbind(-1)
-        return torch.stack((a * x - b * y, b * x + a * y), -1)
+        a, b = self.axis.unsqueeze(-2).split(1, -1)
+        return a * vectors + b * _quarter_turn(vectors)
 
     def inverse(self) -> "Similarity":
         """The map back."""
-        a, b = self.axis.unbind(-1)
-        axis = torch.stack((a, -b), -1) / (a * a + b * b).clamp_min(MIN_SPREAD).unsqueeze(-1)
+        a, b = self.axis.split(1, -1)
+        axis = torch.cat((a, -b), -1) / (a * a + b * b).clamp_min(MIN_SPREAD)
         turned = Similarity(axis, self.shift).turn(self.shift.unsqueeze(-2))
         return Similarity(axis, -turned.squeeze(-2))
 
 
-def fit_similarity(source: Tensor, target: Tensor) -> Similarity:
+def _quarter_turn(vectors: Tensor) -> Tensor:
+    x, y = vectors.split(1, -1)
+    return torch.cat((-y, x), -1)
+
+
+def fit_similarity(source: Tensor, target: Tensor, has_gaps: bool = True) -> Similarity:
     """The least-squares similarity from one set of points to another.
 
     With the reference face as the target, this is the face projection transform (FPT).
@@ -51,6 +55,7 @@ def fit_similarity(source: Tensor, target: Tensor) -> Similarity:
     Args:
         source: (..., L, 2) points. One that is NaN on either side is left out.
         target: (..., L, 2) where they should go.
+        has_gaps: False says that no point is NaN, which saves half of the work.
 
     Returns:
         The maps, which can be called on points, and have an `inverse`.
@@ -63,15 +68,19 @@ def fit_similarity(source: Tensor, target: Tensor) -> Similarity:
     source, target = torch.as_tensor(source), torch.as_tensor(target)
     if source.element_size() < 4 or target.element_size() < 4:  # Their squares would overflow.
         source, target = source.float(), target.float()
-    known = (source.isfinite() & target.isfinite()).all(-1, keepdim=True)
-    count = known.sum(-2, keepdim=True).clamp_min(1)
-    source, target = source.where(known, 0), target.where(known, 0)
-    source_centre = source.sum(-2, keepdim=True) / count
-    target_centre = target.sum(-2, keepdim=True) / count
-    x, y = ((source - source_centre) * known).unbind(-1)
-    u, v = (target - target_centre).unbind(-1)
-    spread = (x * x + y * y).sum(-1, keepdim=True).clamp_min(MIN_SPREAD)
-    axis = torch.stack(((x * u + y * v).sum(-1), (x * v - y * u).sum(-1)), -1) / spread
+    if has_gaps:
+        known = (source.isfinite() & target.isfinite()).all(-1, keepdim=True)
+        count = known.sum(-2, keepdim=True).clamp_min(1)
+        source, target = source.where(known, 0), target.where(known, 0)
+        source_centre, target_centre = (p.sum(-2, keepdim=True) / count for p in (source, target))
+        source = (source - source_centre) * known
+    else:
+        source_centre, target_centre = (p.mean(-2, keepdim=True) for p in (source, target))
+        source = source - source_centre
+    target = target - target_centre
+    dots = source * target, _quarter_turn(source) * target, source * source
+    along, across, spread = (each.flatten(-2).sum(-1, keepdim=True) for each in dots)
+    axis = torch.cat((along, across), -1) / spread.clamp_min(MIN_SPREAD)
     shift = target_centre - Similarity(axis, axis).turn(source_centre)
     return Similarity(axis, shift.squeeze(-2))
 

@@ -1,20 +1,19 @@
 """Aligned crops: each face moved, turned and scaled onto a template."""
 
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch.nn.functional import grid_sample, interpolate
 
-from torch_align.geometry.boxes import extent
 from torch_align.geometry.faces import Faces
 from torch_align.geometry.schemes import FIVE, SCHEMES, Scheme
 from torch_align.geometry.similarity import Similarity, fit_similarity
 from torch_align.images.picture import Channels, ImageLike, Picture, check_size
+from torch_align.images.warping import warp
+from torch_align.images.windows import is_traced
 from torch_align.threads import own_threads
 
 
@@ -132,18 +131,15 @@ def crop_faces(
                 "for each, or give it five and pass the points' scheme="
             )
         points = scheme.convert(points, FIVE)
-    images = _one_a_face(image, len(points), channels)
-    if images and isinstance(images[0], Tensor):
-        points = points.to(images[0].device)
-    with own_threads(), torch.autocast(points.device.type, enabled=False):
+    source = _pixels(image, len(points), channels)
+    device = source.device if isinstance(source, Tensor) else points.device
+    with own_threads(), torch.autocast(device.type, enabled=False):
+        points = points.to(device)
         transform = fit_similarity(points, target.to(points).expand_as(points))
         scales = transform.axis.detach().norm(dim=1)
-        if (bad := ~((scales > 1e-6) & (scales < 1e6))).any():
+        if not is_traced() and (bad := ~((scales > 1e-6) & (scales < 1e6))).any():
             raise ValueError(f"face {bad.int().argmax()} needs two finite points that are apart")
-        crops, back = [points.new_zeros(0, 3, height, width)], transform.inverse()
-        for each, axis, shift in zip(images, *back, strict=True):
-            crops.append(_warp(each, Similarity(axis, shift), width, height).expand(1, 3, -1, -1))
-        return Crops(torch.cat(crops), transform)
+        return Crops(warp(source, transform.inverse(), width, height), transform)
 
 
 def _resolved(template: str | Template, width: int | None) -> tuple[Tensor, tuple[int, int]]:
@@ -151,7 +147,9 @@ def _resolved(template: str | Template, width: int | None) -> tuple[Tensor, tupl
         if template not in TEMPLATES:
             raise ValueError(f"unknown template {template!r}; there are {', '.join(TEMPLATES)}")
         template = TEMPLATES[template]
-    points, size = torch.as_tensor(template[0]).double(), np.broadcast_to(template[1], 2)
+    size: Any
+    points, size = torch.as_tensor(template[0], device="cpu").double(), template[1]
+    size = (size, size) if isinstance(size, Real) else size
     if points.ndim != 2 or points.shape[1] != 2 or min(*size, 1 if width is None else width) < 1:
         given = f"{tuple(points.shape)} points, its size {template[1]} and size={width}"
         raise ValueError(
@@ -164,9 +162,10 @@ def _resolved(template: str | Template, width: int | None) -> tuple[Tensor, tupl
     return points * scale, sides
 
 
-def _one_a_face(image: ImageLike, faces: int, channels: Channels) -> Sequence[Tensor | Picture]:
+def _pixels(image: ImageLike, faces: int, channels: Channels) -> Tensor | Picture:
+    """A float tensor as (N or 1, C, H, W), and anything else as a picture."""
     if not (isinstance(image, Tensor) and image.is_floating_point() and image.ndim >= 3):
-        return [Picture.of(image, channels)] * faces
+        return Picture.of(image, channels)
     if (
         image.ndim > 4
         or image.shape[-3] not in (1, 3, 4)
@@ -175,29 +174,4 @@ def _one_a_face(image: ImageLike, faces: int, channels: Channels) -> Sequence[Te
         raise ValueError(f"need (C, H, W) or ({faces}, C, H, W) images, not {tuple(image.shape)}")
     image = image[..., :3, :, :]
     image = image.flip(-3) if channels == "bgr" else image
-    return list(image) if image.ndim == 4 else [image] * faces
-
-
-def _warp(image: Tensor | Picture, back: Similarity, width: int, height: int) -> Tensor:
-    """(1, C, height, width), from the part of the picture that the crop covers."""
-    ticks = [torch.arange(length).to(back.axis) for length in (width, height)]
-    places = back(torch.stack(torch.meshgrid(*ticks, indexing="xy"), 2).flatten(0, 1))
-    step = back.axis.detach().norm().item()
-    size = image.shape[:0:-1] if isinstance(image, Tensor) else (image.width, image.height)
-    low, high = extent(places.detach()[[0, width - 1, -width, -1]]).view(2, 2).tolist()
-    left, top = (
-        min(max(math.floor(v - 2 * step - 1), 0), n - 1) for v, n in zip(low, size, strict=True)
-    )
-    right, bottom = (min(math.ceil(v + 2 * step + 2), n) for v, n in zip(high, size, strict=True))
-    right, bottom = max(right, left + 1), max(bottom, top + 1)
-    if isinstance(image, Tensor):
-        part = image[None, :, top:bottom, left:right].to(places)
-    else:
-        part = torch.tensor(image.rgb((left, top, right, bottom))).permute(2, 0, 1)[None]
-        part = part.to(places).div_(255)
-    sides = places.new_tensor([right - left, bottom - top])
-    if step > 1:
-        smaller = [max(round(length / step), 1) for length in part.shape[2:]]
-        part = interpolate(part, smaller, mode="bilinear", antialias=True)
-    grid = (places - places.new_tensor([left, top]) + 0.5) * (2 / sides) - 1
-    return grid_sample(part, grid.view(1, height, width, 2), align_corners=False)
+    return image if image.ndim == 4 else image[None]

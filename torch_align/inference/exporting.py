@@ -13,7 +13,7 @@ from torch_align.files import write_atomically
 from torch_align.geometry.faces import FIRST_POINT
 from torch_align.inference.aligner import Aligner
 from torch_align.models import Detector
-from torch_align.ops.portable import portable_pyramid
+from torch_align.ops.batched_pyramid import portable_pyramid
 from torch_align.threads import own_threads
 
 

@@ -2,15 +2,20 @@
 
 import copy
 import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from torch_align.geometry.boxes import BoxesLike, box_array, box_size
-from torch_align.images.picture import FLOAT_RANGE
-from torch_align.inference.aligner import Aligner
+from torch_align.geometry.boxes import MIN_BOX_SIDE, BoxesLike, box_size, box_tensor
+from torch_align.geometry.similarity import fit_similarity
+from torch_align.images.picture import FLOAT_RANGE, Picture
+from torch_align.images.windows import is_traced
+from torch_align.inference.aligner import SMALLEST_MIN_FACE, Aligner
 from torch_align.inference.loader import load
+from torch_align.models import Cascade
 from torch_align.models.landmarker import Images
 from torch_align.names import DEFAULT_MODEL
 from torch_align.ops.precision import without_autocast
@@ -19,6 +24,8 @@ from torch_align.threads import own_threads
 # A distance pulls as hard however small it is, so it fades to nothing between these, in box sizes.
 # The first is above the rounding by which the kernels differ from PyTorch.
 _SAME_POINT, _FULL_PULL = 1e-5, 1e-3
+# The smallest face that is looked for, as a share of its image's shorter side.
+_SMALLEST_FACE = 1 / 8
 
 
 class LandmarkLoss(nn.Module):
@@ -29,6 +36,9 @@ class LandmarkLoss(nn.Module):
 
     Args:
         model: A shipped model's name, a model file or an `Aligner`.
+        weights: (L,) how much each point counts in the mean; by default, all alike.
+        reduction: "mean" or "sum" over the images, or "none" for a loss each.
+        align: First move, turn and scale the points onto the target's: only the shape counts.
 
     Examples:
         >>> images = torch.rand(2, 3, 64, 64, requires_grad=True)
@@ -38,11 +48,29 @@ class LandmarkLoss(nn.Module):
         (0.0, 0.0)
     """
 
-    def __init__(self, model: str | os.PathLike[str] | Aligner = DEFAULT_MODEL) -> None:
+    weights: Tensor
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | Aligner = DEFAULT_MODEL,
+        weights: Tensor | Sequence[float] | None = None,
+        reduction: Literal["mean", "sum", "none"] = "mean",
+        align: bool = False,
+    ) -> None:
         super().__init__()
-        landmarker = (model if isinstance(model, Aligner) else load(model)).landmarker
+        aligner = model if isinstance(model, Aligner) else load(model)
+        count = len(aligner.scheme)
+        shares = torch.ones(count) if weights is None else torch.as_tensor(weights).float()
+        if shares.shape != (count,) or not ((shares >= 0).all() and 0 < shares.sum() < torch.inf):
+            raise ValueError(f"weights must be {count} numbers, 0 or more and not all 0: {weights}")
+        if reduction not in ("mean", "sum", "none"):
+            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+        self.reduction, self.align = reduction, align
         with own_threads():
-            self.landmarker = copy.deepcopy(landmarker).requires_grad_(False).eval()
+            self.landmarker = copy.deepcopy(aligner.landmarker).requires_grad_(False).eval()
+        self.register_buffer("weights", shares.detach().clone(), persistent=False)
+        # Not as a submodule: it finds boxes where it is, and has no place in a checkpoint.
+        self._finders = [aligner]
 
     def train(self, mode: bool = True) -> "LandmarkLoss":
         """Set the mode, but leave the landmark model in evaluation mode."""
@@ -58,7 +86,7 @@ class LandmarkLoss(nn.Module):
 
         return super()._apply(convert, recurse)
 
-    def forward(self, images: Images, target: Tensor, boxes: BoxesLike) -> Tensor:
+    def forward(self, images: Images, target: Tensor, boxes: BoxesLike | None = None) -> Tensor:
         """Compare the images' landmarks with the target's.
 
         Args:
@@ -66,40 +94,86 @@ class LandmarkLoss(nn.Module):
                 is read as it is, and values under -0.25 or over 1.5 are refused.
             target: (B, L, 2) points, with NaN for those that do not count; or (B, C, H, W) images
                 in [0, 1], whose landmarks are the points.
-            boxes: (B, 4) around the faces, or one box for all.
+            boxes: (B, 4) around the faces, or one box for all. By default the target's are found,
+                and with `align` the images' own too. An image without one does not count.
 
         Returns:
-            A scalar.
+            A scalar, or (B,).
         """
+        expected = (len(images), len(self.weights), 2)
+        if target.shape != expected and (target.ndim != 4 or len(target) != len(images)):
+            raise ValueError(
+                f"the target must be {expected} points or images, not {(*target.shape,)}"
+            )
         device = next(self.parameters(), target).device
-        corners = torch.from_numpy(box_array(boxes)).to(device)
-        corners = corners.repeat(len(images), 1) if len(corners) == 1 else corners
+        _check_range("images", images)
+        _check_range("target", target if target.ndim == 4 else [])
         with own_threads(), without_autocast(device):
+            if boxes is None:
+                corners, targets_boxes, counts = self._found_boxes(images, target)
+            else:
+                corners = box_tensor(boxes).detach().float().to(device)
+                corners = corners.expand(len(images), 4) if len(corners) == 1 else corners
+                targets_boxes, counts = corners, torch.ones_like(corners[:, :1])
             points = self.landmarker.run(images, corners)
-            _check_range("images", images)
             if target.ndim == 4:
                 # With gradients or without, as the images went, so that equals give equal points.
-                others = target.detach().requires_grad_(
-                    points.requires_grad and target.is_floating_point()
-                )
-                target = self.landmarker.run(others, corners).detach()
-                _check_range("target", others)
-        if target.shape != points.shape:
-            expected = f"{tuple(points.shape)} points or images"
-            raise ValueError(f"the target must be {expected}, not {tuple(target.shape)}")
-        known = target.isfinite().all(2).to(points.device)
-        sizes = box_size(corners.to(points)).unsqueeze(1)
-        distances = (points - target.to(points).nan_to_num()).norm(dim=2) / sizes
+                others = target.detach()
+                if points.requires_grad and others.is_floating_point() and not is_traced():
+                    others.requires_grad_()
+                target = self.landmarker.run(others, targets_boxes).detach()
+            target = target.to(points)
+            shares = self.weights.to(points) * target.isfinite().all(2) * counts.to(points)
+            if self.align:
+                counted = target.where(shares[..., None] > 0, torch.nan)
+                points = fit_similarity(points, counted)(points)
+            sizes = box_size(targets_boxes.to(points)).unsqueeze(1)
+            distances = (points - target.nan_to_num()).norm(dim=2) / sizes
         ramp = ((distances - _SAME_POINT) / _FULL_PULL).clamp(0, 1)
-        return (known * distances * ramp * (2 - ramp)).sum() / known.sum().clamp_min(1)
+        sums, totals = (shares * distances * ramp * (2 - ramp)).sum(1), shares.sum(1)
+        if self.reduction == "mean":
+            sums, totals = sums.sum(), totals.sum()
+        losses = sums / totals.where(totals > 0, 1)
+        return losses.sum() if self.reduction == "sum" else losses
+
+    @torch.compiler.disable
+    def _found_boxes(self, images: Images, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The (B, 4) boxes of the images and of the target, and (B, 1) whether each pair counts."""
+        theirs = self._detected(target) if target.ndim == 4 else self._implied(target)
+        own = self._detected(images) if self.align else theirs
+        # A generator's first pictures show no face, and the target's place is then the best guess.
+        own = own.where(own.isfinite(), theirs)
+        counts = ((theirs[:, 2:] - theirs[:, :2]) >= MIN_BOX_SIDE).all(1, keepdim=True)
+        if len(counts) and not counts.any():
+            warnings.warn("no target shows a face, so the loss is 0: pass boxes", stacklevel=2)
+        anywhere = torch.tensor([0, 0, MIN_BOX_SIDE, MIN_BOX_SIDE])
+        return own.where(counts, anywhere), theirs.where(counts, anywhere), counts
+
+    def _implied(self, points: Tensor) -> Tensor:
+        model, points = self._finders[0].landmarker, points.detach().float().cpu()
+        return model.boxes_for(points) if isinstance(model, Cascade) else model.scheme.boxes(points)
+
+    def _detected(self, images: Images) -> Tensor:
+        """(B, 4) the best face in each, or NaN."""
+        images = images.detach().cpu() if isinstance(images, Tensor) else images
+        boxes = torch.full((len(images), 4), torch.nan)
+        for box, picture in zip(boxes, map(Picture.of, images), strict=True):
+            smallest = max(_SMALLEST_FACE * min(picture.width, picture.height), SMALLEST_MIN_FACE)
+            if len(faces := self._finders[0].find(picture, smallest, 1)):
+                box.copy_(faces.boxes[0])
+        return boxes
 
 
 def _check_range(name: str, images: Images) -> None:
-    for batch in [images] if isinstance(images, Tensor) else images:
-        if isinstance(batch, Tensor):  # A `Picture` checks itself.
-            low, high = map(float, batch.detach().aminmax())
-            if not (FLOAT_RANGE[0] <= low and high <= FLOAT_RANGE[1]):
-                raise ValueError(
-                    f"{name} must run from 0 to 1 for black to white, not from {low:g} to "
-                    f"{high:g}: pass (x + 1) / 2 for x in [-1, 1], or x / 255 for 0 to 255"
-                )
+    batches = [images] if isinstance(images, Tensor) else images
+    # A `Picture` checks itself, and the landmarker refuses integers.
+    floats = [b.detach() for b in batches if isinstance(b, Tensor) and b.is_floating_point()]
+    if is_traced() or not any(each.numel() for each in floats):
+        return
+    ends = torch.stack([end for each in floats for end in each.aminmax()])
+    low, high = torch.stack(ends.aminmax()).tolist()
+    if not (FLOAT_RANGE[0] <= low and high <= FLOAT_RANGE[1]):
+        raise ValueError(
+            f"{name} must run from 0 to 1 for black to white, not from {low:g} to "
+            f"{high:g}: pass (x + 1) / 2 for x in [-1, 1], or x / 255 for 0 to 255"
+        )

@@ -16,8 +16,8 @@ from torch_align.models.plan_cache import is_unmodified
 from torch_align.models.registry import register
 from torch_align.models.stage import Stage
 from torch_align.ops import Coverage, Pyramid
+from torch_align.ops.batched_pyramid import portable_pyramid
 from torch_align.ops.plans import AdaptedPlan, HogPlan, Plan, transferred
-from torch_align.ops.portable import portable_pyramid
 from torch_align.ops.precision import without_autocast
 from torch_align.ops.pyramid import ImageList
 

@@ -1,6 +1,7 @@
 """The cascade: a reference face, a start, and the stages that move it to the landmarks."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,20 +12,22 @@ from torch_align.geometry.boxes import (
     MIN_BOX_SIDE,
     BoxesLike,
     box_array,
+    box_tensor,
     in_box_units,
     place_in_boxes,
 )
 from torch_align.geometry.schemes import Scheme
 from torch_align.geometry.similarity import fit_similarity, procrustes_mean
 from torch_align.images.picture import Picture
+from torch_align.images.windows import is_traced
 from torch_align.models.landmarker import Images, Landmarker, Located, PortableLandmarker, Scorer
 from torch_align.models.part import check_range, module_list
 from torch_align.models.plan_cache import PlanCache, is_unmodified
 from torch_align.models.registry import register
 from torch_align.models.stage import Stage
 from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces, kernels_apply
+from torch_align.ops.batched_pyramid import batched_pyramid, portable_pyramid
 from torch_align.ops.plans import HogPlan, Plan
-from torch_align.ops.portable import portable_pyramid
 from torch_align.ops.precision import without_autocast
 from torch_align.ops.pyramid import ImageList
 
@@ -108,9 +111,9 @@ class Cascade(Landmarker):
     def coverage_for(self, stages: Sequence[Stage], margin: float) -> Coverage:
         """The same for any stages whose windows are measured on this reference face."""
         # Five points span under half of their box.
-        span = (self.mean_shape.amax(0) - self.mean_shape.amin(0)).max().item() or 1.0
-        steps = [span * stage.features.step / self.reference_size for stage in stages]
-        return Coverage(margin, min(steps), max(steps))
+        span = (self.mean_shape.amax(0) - self.mean_shape.amin(0)).amax()
+        steps = [stage.features.step / self.reference_size for stage in stages]
+        return Coverage(margin, min(steps), max(steps), span.where(span > 0, 1))
 
     def set_shapes(self, points: Tensor, boxes: Tensor) -> None:
         """Make the reference face and the start. Trainers call it, if nobody has.
@@ -175,8 +178,12 @@ class Cascade(Landmarker):
         """The pixels that the stages read, on this module's device."""
         if self.reference.element_size() < 4:
             raise TypeError("16 bits cannot hold pixel positions: keep the cascade in float32")
+        if is_traced():  # Values cannot be checked.
+            batch: Any = images
+            given = box_tensor(boxes).detach().to(self.reference)
+            return batched_pyramid(batch, given, self.coverage).to(self.reference)
         self.check_ready()
-        images, corners = list(images), box_array(boxes).tolist()
+        corners = box_array(boxes).tolist()
         check_faces(images, corners)
         return build_pyramid(images, corners, self.coverage).to(self.reference)
 
@@ -215,10 +222,11 @@ class Cascade(Landmarker):
             if start is None:
                 raise ValueError("pass boxes, or shapes to start from")
             boxes = self.scheme.boxes(start)
-        images = list(images)
+        images = images if isinstance(images, Tensor) else list(images)
         moves_boxes = isinstance(boxes, Tensor) and boxes.requires_grad
-        if start is None and not (every_stage or moves_boxes) and (plan := self.plan(images)):
-            corners = box_array(boxes)
+        inputs = [images] if isinstance(images, Tensor) else images
+        if start is None and not (every_stage or moves_boxes) and (plan := self.plan(inputs)):
+            images, corners = list(images), box_array(boxes)
             check_faces(images, corners.tolist())
             return torch.from_numpy(plan.locate(images, corners)[0])
         shapes = self.every_stage(self.pyramid(images, boxes), boxes, start)
@@ -228,9 +236,7 @@ class Cascade(Landmarker):
         self, pyramid: Pyramid, boxes: BoxesLike, start: Tensor | None, stages: int | None = None
     ) -> list[Tensor]:
         """As `refine`, but always in the pictures' pixels, and from the boxes by default."""
-        if start is None:
-            given = boxes if isinstance(boxes, Tensor) else torch.from_numpy(box_array(boxes))
-            start = self.start(given.reshape(-1, 4).to(self.reference))
+        start = self.start(box_tensor(boxes).to(self.reference)) if start is None else start
         return self.refine(pyramid, start.to(self.reference), stages)
 
     def _locate(

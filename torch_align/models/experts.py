@@ -7,7 +7,7 @@ from torch_align.geometry.similarity import fit_similarity
 from torch_align.models.features.patches import standardised
 from torch_align.models.registry import register
 from torch_align.ops import Pyramid, sample_patches
-from torch_align.ops.pyramid import check_patch
+from torch_align.ops.sampling import check_patch
 
 
 @register

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_align.arrays import Array
-from torch_align.geometry.boxes import BoxesLike, box_array
+from torch_align.geometry.boxes import BoxesLike, box_tensor
 from torch_align.geometry.faces import Origin
 from torch_align.geometry.head import VIEWS
 from torch_align.geometry.schemes import Scheme, get_scheme
@@ -171,8 +171,7 @@ class Landmarker(nn.Module):
         if self.takes_any_input:
             return self(images, boxes)
         like = like_weights(self)
-        given = boxes if isinstance(boxes, Tensor) else torch.from_numpy(box_array(boxes))
-        if len(corners := given.reshape(-1, 4).to(like)) != len(images):
+        if len(corners := box_tensor(boxes).to(like)) != len(images):
             raise ValueError(f"got {len(images)} images but {len(corners)} boxes: pass one each")
         if isinstance(images, Tensor):
             batches = [images.to(like)]

@@ -21,7 +21,7 @@ from torch_align.models.part import check_range
 from torch_align.models.registry import register
 from torch_align.models.stage import Stage
 from torch_align.ops import Coverage, Pyramid, check_faces
-from torch_align.ops.portable import portable_pyramid
+from torch_align.ops.batched_pyramid import portable_pyramid
 from torch_align.ops.pyramid import ImageList
 
 # A result this many box sizes from the best one counts a third as much as it would on top of it.
@@ -100,9 +100,9 @@ class ObjectCascade(Cascade):
 
     @property
     def coverage(self) -> Coverage:
-        margin, finest, coarsest = super().coverage
+        margin, finest, coarsest, gain = super().coverage
         scales = self.starts.std(1).norm(dim=1) / self.mean_shape.std(0).norm()
-        return Coverage(margin, finest * scales.min().item(), coarsest * scales.max().item())
+        return Coverage(margin, finest * scales.min().item(), coarsest * scales.max().item(), gain)
 
     def mean_on(self, labels: Tensor) -> Tensor:
         """The mean shape laid on (N, L, 2) labels, which may go on to the scheme's groups."""
@@ -113,7 +113,7 @@ class ObjectCascade(Cascade):
 
     def pyramid(self, images: Images, boxes: BoxesLike) -> Pyramid:
         corners = box_array(boxes)
-        check_faces(list(images), corners.tolist())
+        check_faces(images, corners.tolist())
         return super().pyramid(images, squares(torch.from_numpy(corners)))
 
     def search(self, pyramid: Pyramid) -> Tensor:

@@ -10,8 +10,8 @@ from torch_align.ops._numba.trees import take_steps as take_steps
 from torch_align.ops.histograms import cell_pooling as cell_pooling
 from torch_align.ops.histograms import histograms as histograms
 from torch_align.ops.histograms import orientation_bins as orientation_bins
-from torch_align.ops.pyramid import Coverage as Coverage
-from torch_align.ops.pyramid import Pyramid as Pyramid
+from torch_align.ops.levels import Coverage as Coverage
+from torch_align.ops.levels import Pyramid as Pyramid
 from torch_align.ops.pyramid import build_pyramid as build_pyramid
 from torch_align.ops.pyramid import check_faces as check_faces
-from torch_align.ops.pyramid import sample_patches as sample_patches
+from torch_align.ops.sampling import sample_patches as sample_patches

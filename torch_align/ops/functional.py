@@ -6,13 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
+from torch_align.ops.batched_pyramid import to_grey
 from torch_align.ops.histograms import cell_pooling, check_hog, histograms, orientation_bins
-from torch_align.ops.pyramid import (
-    Pyramid,
-    check_patch,
-    sample_patches,
-    to_grey,
-)
+from torch_align.ops.levels import Pyramid
+from torch_align.ops.sampling import check_patch, sample_patches
 
 
 def _whole_pyramid(images: Tensor, finest: int, coarsest: int) -> Pyramid:
@@ -22,11 +19,13 @@ def _whole_pyramid(images: Tensor, finest: int, coarsest: int) -> Pyramid:
     for power in range(finest, coarsest + 1):
         level = avg_pool2d(level, 2 if power > finest else 2**power, ceil_mode=True)
         height, width = level.shape[2:]
-        columns = (torch.full_like(faces, value) for value in (width, height, 0, 0, 2**power))
+        columns = (
+            torch.full_like(faces, value) for value in (width, height, 0, 0, 2**power, width)
+        )
         tables.append(torch.stack((offset + faces * height * width, *columns), 1))
         pixels.append(level.flatten())
         offset += level.numel()
-    # The sampling kernel reads past the last level's edge, where its weights are zero.
+    # The sampling reads past the last level's edge, where its weights are zero.
     return Pyramid(pad(torch.cat(pixels), (0, width + 1)), torch.stack(tables, 1), images[:0, 0, 0])
 
 

@@ -1,11 +1,13 @@
 """Histograms of oriented gradients, with soft cells and soft orientations."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_align.ops._numba import as_arrays, cascade, kernels_apply
+from torch_align.ops._numba import as_arrays, cascade, gradients, kernels_apply
+from torch_align.ops.differentiation import defined_gradients, gradient_kernels_apply
 from torch_align.ops.precision import without_autocast
 
 # Added to every bin: it keeps the square root's gradient finite on a flat patch, and stops
@@ -56,15 +58,45 @@ def histograms(patches: Tensor, pooling: Tensor, bins: Tensor) -> Tensor:
         (B, orientations, cells, cells, P)
     """
     if kernels_apply(patches, pooling):
-        out = patches.new_empty(len(patches), len(bins), *[len(pooling)] * 2, patches.shape[3])
-        rows, *tables = as_arrays(patches.flatten(2).contiguous(), pooling, bins)
-        cascade.describe_patches(rows, *tables, HISTOGRAM_FLOOR, out.flatten(1).numpy())
-        return out
-    gx = (patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]).unsqueeze(1)
-    gy = (patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1]).unsqueeze(1)
-    a, b, c, d = bins.view(-1, 1, 1, 1, 4).unbind(-1)
-    votes = torch.minimum(a * gx + b * gy, c * gx + d * gy).relu()
+        return _described(patches, pooling, bins)[0]
+    if gradient_kernels_apply(patches, pooling) and kernels_apply(pooling, bins):
+        return _Histograms.apply(patches, pooling, bins)
+    return _defined(patches, pooling, bins)
+
+
+def _defined(patches: Tensor, pooling: Tensor, bins: Tensor) -> Tensor:
+    gx = patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]
+    gy = patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1]
+    inner, forms = pooling.shape[1], torch.cat(bins.split(2, 1))
     with without_autocast(patches.device):
-        strips = (pooling @ votes.flatten(3)).unflatten(3, (pooling.shape[1], -1))
-        pooled = pooling @ strips + HISTOGRAM_FLOOR
+        one, other = (forms @ torch.stack((gx, gy), 1).flatten(2)).chunk(2, 1)
+        votes = one.minimum(other).relu().unflatten(2, (inner, -1))
+        pooled = pooling @ (pooling @ votes).unflatten(3, (inner, -1)) + HISTOGRAM_FLOOR
     return (pooled / pooled.sum((1, 2, 3), keepdim=True)).sqrt()
+
+
+def _described(patches: Tensor, pooling: Tensor, bins: Tensor) -> tuple[Tensor, Tensor]:
+    """The histograms, and the (B, P) scales that normalised them."""
+    out = patches.new_empty(len(patches), len(bins), *[len(pooling)] * 2, patches.shape[3])
+    scales = patches.new_empty(len(patches), patches.shape[3])
+    given = as_arrays(patches.flatten(2).contiguous(), pooling, bins)
+    cascade.describe_patches(*given, HISTOGRAM_FLOOR, *as_arrays(out.flatten(1), scales))
+    return out, scales
+
+
+class _Histograms(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, *arguments: Tensor) -> Tensor:
+        out, scales = _described(*arguments)
+        context.save_for_backward(*arguments, out, scales)
+        return out
+
+    @staticmethod
+    def backward(context: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
+        (patches, *tables, out, scales), [pull] = context.saved_tensors, outer
+        if torch.is_grad_enabled():
+            return defined_gradients(_defined, (patches, *tables), context.needs_input_grad, pull)
+        found = patches.new_zeros(patches.shape)
+        tensors = patches.flatten(2), *tables, out.flatten(1, 3), scales, pull.flatten(1, 3)
+        gradients.histograms(*as_arrays(*(t.contiguous() for t in tensors), found.flatten(2)))
+        return found, None, None

@@ -17,11 +17,10 @@ from torch_align.arrays import Array
 from torch_align.geometry.boxes import TensorOrArray, place_in_boxes
 from torch_align.ops._numba import as_arrays, cascade, trees
 from torch_align.ops.boxed import BoxedPictures
+from torch_align.ops.levels import LEVEL_COLUMNS, Coverage, Pyramid
 from torch_align.ops.precision import without_autocast
 from torch_align.ops.pyramid import (
-    Coverage,
     ImageList,
-    Pyramid,
     as_picture,
     build_pyramid,
     kernel_source,
@@ -130,7 +129,8 @@ class HogPlan(Plan):
 
     def __init__(self, coverage: Coverage, width: int, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.coverage, self.width, self._depth = coverage, width, coverage.depth
+        self.coverage, self.width = coverage._replace(gain=float(coverage.gain)), width
+        self._levels, self._reach = (coverage.depth, LEVEL_COLUMNS), coverage.for_kernel()
 
     def _locate(
         self, images: ImageList, boxes: Array, starts: Array | None, judge: "HogPlan | None"
@@ -142,12 +142,12 @@ class HogPlan(Plan):
             points = self.refine(pyramid, start)[-1]
             return points, judge.outputs(pyramid, points) if judge else logits
         points = np.empty((len(images), *self.mean_shape.shape), np.float32)
-        levels, second = np.empty((self._depth, 6), np.int64), judge or self
+        levels, second = np.empty(self._levels, np.int64), judge or self
         stages = self.parts[0].stages, second.parts[0].stages
         for index, picture in enumerate(map(as_picture, images)):
             box, rows = boxes[index], slice(index, index + 1)
             size = picture.width, picture.height
-            region, length = cascade.lay_out(box, *size, self.coverage[:2], 0, levels)
+            region, length = cascade.lay_out(box, *size, self._reach, 0, levels)
             start = self.mean_shape if starts is None else starts[index]
             arrays = box, start, self.reference, second.reference, points[rows], logits[rows]
             cascade.locate_face(kernel_source(picture, region), levels, length, arrays, *stages)

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_align.geometry.similarity import Similarity, fit_similarity
 from torch_align.models.part import Part
 from torch_align.ops import Pyramid, sample_patches
-from torch_align.ops.pyramid import check_patch
+from torch_align.ops.sampling import check_patch
 
 
 class Features(Part):
@@ -81,7 +81,7 @@ class Features(Part):
 
     def frame(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Similarity:
         """The map from the picture to the frame in which the stage reads and steps: the FPT."""
-        return fit_similarity(shapes, reference)
+        return fit_similarity(shapes, reference, has_gaps=False)
 
     def features_near(self, reference: Tensor, count: int) -> Tensor:
         """For each point, the (L, K) indices of the features of the `count` nearest patches."""

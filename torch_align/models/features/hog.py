@@ -18,7 +18,7 @@ from torch_align.ops import (
 )
 from torch_align.ops.histograms import HISTOGRAM_FLOOR, check_hog
 from torch_align.ops.plans import KernelArguments, describe
-from torch_align.ops.pyramid import sample_patches
+from torch_align.ops.sampling import sample_patches
 
 # Brings the shape's offsets, in face sizes, to about the spread of the HOG values.
 SHAPE_GAIN = 4.0

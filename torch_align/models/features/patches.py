@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_align.models.features.base import Features
 from torch_align.models.registry import register
 from torch_align.ops import Pyramid, sample_patches
-from torch_align.ops.pyramid import check_patch
+from torch_align.ops.sampling import check_patch
 
 # Stops the noise of a flat patch from being scaled up.
 _MIN_CONTRAST = 0.02

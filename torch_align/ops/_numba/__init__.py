@@ -5,11 +5,12 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from torch_align.arrays import Array
+from torch_align.images.windows import is_traced
 
 
 def kernels_apply(*tensors: Tensor) -> bool:
     """Whether all are float32 on the CPU, and nothing needs to see the computation."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if is_traced():
         return False
     differentiating = torch.is_grad_enabled()
     for tensor in tensors:

@@ -104,7 +104,7 @@ def _halve(upper: Array, lower: Array, out: Array) -> None:
 
 @exact_kernel
 def lay_out(box: Array, width: int, height: int, cover: Any, first: int, levels: Array) -> Any:
-    """Write a face's (K, 6) levels, from offset `first`. Return its region and the next offset."""
+    """Write a face's (K, 7) levels, from offset `first`. Return its region and the next offset."""
     (margin, finest), x0, y0, x1, y1 = cover, box[0], box[1], box[2], box[3]
     size = math.sqrt((x1 - x0) * (y1 - y0))
     factor = 1 << max(0, round(math.log2(size * finest)))
@@ -120,7 +120,7 @@ def lay_out(box: Array, width: int, height: int, cover: Any, first: int, levels:
     bottom = min(math.ceil((y + reach_y) / block) * block, height)
     for level in levels:
         across, down = -((left - right) // factor), -((top - bottom) // factor)
-        level[:] = first, across, down, left, top, factor
+        level[:] = first, across, down, left, top, factor, across
         first, factor = first + across * down, factor * 2
     return (left, top, right, bottom), first
 
@@ -174,8 +174,8 @@ def _sample(pixels: Array, levels: Array, centres: Array, dx: float, dy: float, 
             ys[column * count + point] = y + (f32(column) - middle) * dy
 
     # Every level is followed by at least a row and a pixel, which its edge reads with no weight.
-    below = image[width:]
-    last_x, last_y, stride = f32(width - 1), f32(height - 1), np.int32(width)
+    below = image[levels[level, 6] :]
+    last_x, last_y, stride = f32(width - 1), f32(height - 1), np.int32(levels[level, 6])
     index, fx, fy = np.empty(n, np.uint32), np.empty(n, f32), np.empty(n, f32)
     upper, lower = np.empty(2 * n, f32), np.empty(2 * n, f32)
     patches = np.empty((side, n), f32)
@@ -210,15 +210,19 @@ def sample(pixels: Array, levels: Array, centres: Array, steps: Array, out: Arra
 
 
 @kernel
-def describe_patches(patches: Array, pooling: Array, bins: Array, floor: float, out: Array) -> None:
-    """Write the histograms of each face's patches."""
+def describe_patches(
+    patches: Array, pooling: Array, bins: Array, floor: float, out: Array, scales: Array
+) -> None:
+    """Write the histograms of each face's patches, and the scales that normalised them."""
     for face in range(len(out)):
-        _histograms(patches[face], pooling, bins, f32(floor), out[face])
+        scale = _histograms(patches[face], pooling, bins, f32(floor), out[face])
+        for point in range(len(scale)):
+            scales[face, point] = scale[point]
 
 
 @kernel
-def _histograms(patches: Array, pooling: Array, bins: Array, floor: float, out: Array) -> None:
-    """Normalised histograms, laid out (orientation, cell row, cell column, point)."""
+def _histograms(patches: Array, pooling: Array, bins: Array, floor: float, out: Array) -> Array:
+    """Write histograms, laid out (orientation, cell row, cell column, point). Return the scales."""
     cells, inner = pooling.shape
     count = patches.shape[1] // (inner + 2)
     n, strips = inner * count, len(bins) * cells
@@ -267,6 +271,7 @@ def _histograms(patches: Array, pooling: Array, bins: Array, floor: float, out: 
             table[j, p] *= scale[p]
     for i in range(len(values)):
         values[i] = np.sqrt(values[i])
+    return scale
 
 
 @kernel
@@ -506,7 +511,7 @@ def locate_face(
     for i in range(len(mean_shape)):
         for axis in range(2):
             points[0, i, axis] = mean_shape[i, axis] * size + (box[axis] + box[axis + 2]) / f32(2)
-    tables = levels.reshape(1, len(levels), 6)
+    tables = levels.reshape(1, len(levels), -1)
     shapes = run_stages(pixels, tables, points, reference, stages, len(stages))
     for i in range(len(mean_shape)):
         points[0, i, 0], points[0, i, 1] = shapes[-1, 0, i, 0], shapes[-1, 0, i, 1]
