@@ -13,7 +13,7 @@ from torch_align.ops import (
     orientation_bins,
     sample_patches,
 )
-from torch_align.ops.batched_pyramid import batched_pyramid, portable_pyramid
+from torch_align.ops.batched_pyramid import batched_pyramid
 
 COVER = Coverage(margin=0.5, finest=0.02, coarsest=0.15)
 
@@ -31,14 +31,12 @@ def test_pyramid_kernel_equals_its_definition(seed):
     definitions = (
         batched_pyramid(tensor[None], box, COVER),
         batched_pyramid([tensor, others[0]], torch.cat((box, others[1])), COVER),
-        portable_pyramid(tensor[None], box, COVER),
-        portable_pyramid(tensor[None], box.expand(500, 4), COVER) if seed < 5 else None,
     )
     for image in (tensor, Picture(pixels), Picture(pixels[..., ::-1].copy(), "bgr")):
         fast = build_pyramid([image], boxes, COVER)
         # In a last block that is cut short, the two weigh the pixels differently.
         edge = slice(None if fast.levels[0, 0, 5] <= 2 else -1)
-        for defined in filter(None, definitions):
+        for defined in definitions:
             assert fast.levels[0, :, 1:6].equal(defined.levels[0, :, 1:6])
             for one, other in zip(levels_of(fast), levels_of(defined), strict=True):
                 torch.testing.assert_close(one[edge, edge], other[edge, edge])

@@ -31,20 +31,20 @@ class Similarity(NamedTuple):
 
     def turn(self, vectors: Tensor) -> Tensor:
         """Rotate and scale (..., L, 2) vectors, without the shift."""
-        a, b = self.axis.unsqueeze(-2).split(1, -1)
-        return a * vectors + b * _quarter_turn(vectors)
+        axis = self.axis.unsqueeze(-2)
+        return axis[..., :1] * vectors + axis[..., 1:] * quarter_turn(vectors)
 
     def inverse(self) -> "Similarity":
         """The map back."""
-        a, b = self.axis.split(1, -1)
-        axis = torch.cat((a, -b), -1) / (a * a + b * b).clamp_min(MIN_SPREAD)
+        square = (self.axis * self.axis).sum(-1, keepdim=True).clamp_min(MIN_SPREAD)
+        axis = quarter_turn(self.axis).flip(-1) / square
         turned = Similarity(axis, self.shift).turn(self.shift.unsqueeze(-2))
         return Similarity(axis, -turned.squeeze(-2))
 
 
-def _quarter_turn(vectors: Tensor) -> Tensor:
-    x, y = vectors.split(1, -1)
-    return torch.cat((-y, x), -1)
+def quarter_turn(vectors: Tensor) -> Tensor:
+    """(..., 2) vectors turned from x towards y."""
+    return torch.cat((-vectors[..., 1:], vectors[..., :1]), -1)
 
 
 def fit_similarity(source: Tensor, target: Tensor, has_gaps: bool = True) -> Similarity:
@@ -78,9 +78,9 @@ def fit_similarity(source: Tensor, target: Tensor, has_gaps: bool = True) -> Sim
         source_centre, target_centre = (p.mean(-2, keepdim=True) for p in (source, target))
         source = source - source_centre
     target = target - target_centre
-    dots = source * target, _quarter_turn(source) * target, source * source
-    along, across, spread = (each.flatten(-2).sum(-1, keepdim=True) for each in dots)
-    axis = torch.cat((along, across), -1) / spread.clamp_min(MIN_SPREAD)
+    dots = source * target, quarter_turn(source) * target, source * source
+    along, across, spread = (each.sum((-2, -1)) for each in dots)
+    axis = torch.stack((along, across), -1) / spread.clamp_min(MIN_SPREAD).unsqueeze(-1)
     shift = target_centre - Similarity(axis, axis).turn(source_centre)
     return Similarity(axis, shift.squeeze(-2))
 

@@ -8,7 +8,7 @@ from torch.nn.functional import grid_sample, interpolate
 
 from torch_align.geometry.similarity import Similarity
 from torch_align.images.picture import Picture
-from torch_align.images.windows import MAX_PIXELS, FlatImages, are_taken_whole, is_traced, sizes_of
+from torch_align.images.windows import MAX_PIXELS, FlatImages, are_taken_whole, is_traced, size_of
 
 # A shrunken part is at most this much longer than its crop's diagonal.
 _SLACK = 10
@@ -28,7 +28,7 @@ def warp(source: Tensor | Picture, back: Similarity, width: int, height: int) ->
             torch.tensor([source.width, source.height]),
         )
     else:
-        own, size = back, sizes_of(source)[:1]
+        own, size = back, size_of(source)
     x, y = (torch.arange(n, device=own.axis.device, dtype=own.axis.dtype) for n in (width, height))
     grid = torch.stack(torch.meshgrid(x, y, indexing="xy"), 2)
     with torch.no_grad():
@@ -40,7 +40,7 @@ def warp(source: Tensor | Picture, back: Similarity, width: int, height: int) ->
 
     def sample(parts: Tensor, rows: slice) -> Tensor:
         places = Similarity(own.axis[rows], own.shift[rows] - start[rows])(grid.flatten(0, 1))
-        gains = 2 * shrunk[rows] / (stop - start)[rows] / sizes_of(parts)
+        gains = 2 * shrunk[rows] / (stop - start)[rows] / size_of(parts)
         places = ((places + 0.5) * gains[:, None] - 1).unflatten(1, (height, width))
         return grid_sample(parts, places, align_corners=False).expand(-1, 3, -1, -1)
 

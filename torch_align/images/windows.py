@@ -45,7 +45,7 @@ class FlatImages(NamedTuple):
         """From (B, C, H, W) images, or B (C, H, W) ones on one device."""
         if isinstance(images, Tensor):
             count, channels, height, width = images.shape
-            sizes = sizes_of(images)
+            sizes = size_of(images).expand(count, 2)
             planes = torch.arange(count * channels, device=images.device).view(-1, channels)
             return cls(images.flatten(), planes * (height * width), sizes)
         # One picture may be in the list for each of its faces.
@@ -74,10 +74,11 @@ class FlatImages(NamedTuple):
         return self.pixels.gather(0, places.flatten()).view_as(places)
 
 
-def sizes_of(images: Tensor) -> Tensor:
-    """The (B, 2) widths and heights of (B, C, H, W) images."""
-    count, _, height, width = images.shape
-    return torch.stack([images.new_full([count], n, dtype=torch.long) for n in (width, height)], 1)
+def size_of(images: Tensor) -> Tensor:
+    """The (1, 2) width and height of (B, C, H, W) images, with no copy from the host."""
+    return torch.cat(
+        [images.new_full([1, 1], images.shape[a], dtype=torch.long) for a in (3, 2)], 1
+    )
 
 
 def _inside(places: Tensor, last: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ from torch_align.inference.adapting import adapt
 from torch_align.inference.detectors import DetectorLike, as_detector, is_shipped
 from torch_align.inference.rolled import locate_rolled
 from torch_align.inference.tracking import DETECT_EVERY, Tracker
-from torch_align.models import Adapted, Detector, Judge, Landmarker, NoDetector, ObjectDetector
+from torch_align.models import Adapted, Detector, Judge, Landmarker, NoDetector
 from torch_align.models.adapted import check_base
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Candidates, Detections
 from torch_align.models.judge import scores_and_confidence
@@ -299,8 +299,7 @@ class Aligner(nn.Module):
         faces, kept = self.as_faces(picture, boxes, located, found.scores), None
         if located.logits is not None:
             kept = detector.select(found.scores, located.logits[:, FACE].cpu(), faces.scores.cpu())
-        if kept is not None and isinstance(detector, ObjectDetector):
-            kept = kept[detector.distinct(faces.points.cpu()[kept])]
+            kept = None if kept is None else detector.distinct(kept, faces.points)
         return faces[slice(max_faces) if kept is None else kept[:max_faces]]
 
     def _locate_detected(self, picture: Picture, boxes: Array) -> tuple[Array, Located]:

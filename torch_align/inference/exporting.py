@@ -8,13 +8,20 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from torch_align.files import write_atomically
 from torch_align.geometry.faces import FIRST_POINT
+from torch_align.images.windows import size_of
 from torch_align.inference.aligner import Aligner
+from torch_align.inference.onnx_loop import over_faces, region, translations
 from torch_align.models import Detector
-from torch_align.ops.batched_pyramid import portable_pyramid
+from torch_align.ops.batched_pyramid import batched_pyramid
 from torch_align.threads import own_threads
+
+# So large that no level of a pyramid is one pixel across, which a trace would take as fixed.
+_IMAGES = 2, 3, 4400, 4500
+_BOX = [10.0, 10, 70, 70]
 
 
 class _PortableAligner(nn.Module):
@@ -30,9 +37,29 @@ class _PortableAligner(nn.Module):
         points, pyramid, *others = self.locate(images, boxes)
         if self.judge is None or self.coverage is None:
             return (points,)
-        pyramid = pyramid or portable_pyramid(images, boxes, self.coverage)
+        pyramid = pyramid or batched_pyramid(images, boxes, self.coverage)
         judged = others[0] if others else points
         return points, self.judge(pyramid, judged)[:, :FIRST_POINT].sigmoid().prod(1)
+
+
+class _OneFace(nn.Module):
+    """The (L, 2) points and any () score of one of the faces, from its index and its (4,) box."""
+
+    def __init__(self, aligner: Aligner) -> None:
+        super().__init__()
+        self.whole = _PortableAligner(aligner)
+        self.around = self.whole.landmarker.portable_regions()
+
+    def forward(self, images: Tensor, index: Tensor, box: Tensor) -> tuple[Tensor, ...]:
+        picture, size = index.clamp_max(images.shape[0] - 1)[None], size_of(images)
+        corners = (self.around(box[None], size) if self.around else pad(size, (2, 0)))[0]
+        start, stop = corners[:2], corners[2:]
+        if self.around:
+            images = region(images, torch.cat((picture, start)), torch.cat((picture + 1, stop)))
+        else:
+            images = images.index_select(0, picture)
+        points, *scores = self.whole(images, (box - start.repeat(2))[None])
+        return points[0] + start, *(each[0] for each in scores)
 
 
 def export(
@@ -55,17 +82,45 @@ def export(
         raise TypeError(f"model must be a Detector, or an Aligner of this {type(model).__name__}")
     if format not in ("onnx", "torch"):
         raise ValueError(f"format is 'onnx' or 'torch', not {format!r}")
-    free = torch.export.Dim.AUTO
-    inputs, sizes = {"images": torch.rand(2, 3, 3000, 3100)}, [{0: free, 2: free, 3: free}]
-    if isinstance(model, Detector):
-        module, outputs = copy.deepcopy(model).portable(), ["boxes", "scores"]
-    else:
-        module, outputs = _PortableAligner(model), ["points", "scores"][: 1 + bool(model.judge)]
-        boxes = torch.tensor([[10.0, 10, 70, 70]] * 3)
-        inputs, sizes = {"images": torch.rand(2, 3, 90, 110), "boxes": boxes}, [*sizes, {0: free}]
-    module, examples = module.cpu().float().eval().requires_grad_(False), tuple(inputs.values())
     with own_threads():
-        program = torch.export.export(module, examples, dynamic_shapes=sizes, strict=False)
+        content = _onnx(model).SerializeToString() if format == "onnx" else _program(model)
+    write_atomically(path, content)
+
+
+def _program(model: Aligner | Detector) -> bytes:
+    if isinstance(model, Detector):
+        program = _traced(copy.deepcopy(model).portable(), images=_any_images())
+    else:
+        boxes = torch.tensor([_BOX] * 3), [0]
+        program = _traced(_PortableAligner(model), images=_any_images(), boxes=boxes)
+    # PyTorch 2.6's public setter refuses None.
+    program._example_inputs, content = None, io.BytesIO()
+    torch.export.save(program, content)
+    return content.getvalue()
+
+
+def _onnx(model: Aligner | Detector) -> Any:
+    if isinstance(model, Detector):
+        program = _traced(copy.deepcopy(model).portable(), images=_any_images())
+        return _translated(program, ["boxes", "scores"])
+    outputs = {"points": [len(model.scheme), 2]} | ({"scores": []} if model.judge else {})
+    index, box = (torch.tensor(0), []), (torch.tensor(_BOX), [])
+    program = _traced(_OneFace(model), images=_any_images(), index=index, box=box)
+    graph = _translated(program, [f"one_faces_{name}" for name in outputs])
+    over_faces(graph, {"boxes": 4}, outputs)
+    return graph
+
+
+def _any_images() -> tuple[Tensor, list[int]]:
+    return torch.empty(_IMAGES), [0, 2, 3]
+
+
+def _traced(module: nn.Module, **inputs: tuple[Tensor, list[int]]) -> Any:
+    """Each input is an example, and its axes that are free."""
+    examples = tuple(example for example, _ in inputs.values())
+    sizes = [dict.fromkeys(axes, torch.export.Dim.AUTO) for _, axes in inputs.values()]
+    module = module.cpu().float().eval().requires_grad_(False)
+    program = torch.export.export(module, examples, dynamic_shapes=sizes, strict=False)
     given = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
     for name, axes in zip(inputs, sizes, strict=True):
         if fixed := [axis for axis in axes if str(given[name].shape[axis]).isdigit()]:
@@ -74,21 +129,19 @@ def export(
     # Neither the examples nor the places in our source belong in the file.
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)
-    if format == "torch":
-        # PyTorch 2.6's public setter refuses None.
-        program._example_inputs, content = None, io.BytesIO()
-        torch.export.save(program, content)
-        write_atomically(path, content.getvalue())
-        return
+    return program
+
+
+def _translated(program: Any, outputs: list[str]) -> Any:
     try:
         graph: Any = torch.onnx.export(
             program,
-            input_names=[*inputs],
             output_names=outputs,
             dynamo=True,
             verbose=False,
             optimize=False,
+            custom_translation_table=translations(),
         )
     except ImportError as error:
         raise OSError(f"ONNX needs `pip install onnx onnxscript`: {error}") from None
-    write_atomically(path, graph.model_proto.SerializeToString())
+    return graph.model_proto

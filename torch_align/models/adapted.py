@@ -16,7 +16,7 @@ from torch_align.models.plan_cache import is_unmodified
 from torch_align.models.registry import register
 from torch_align.models.stage import Stage
 from torch_align.ops import Coverage, Pyramid
-from torch_align.ops.batched_pyramid import portable_pyramid
+from torch_align.ops.batched_pyramid import batched_pyramid
 from torch_align.ops.plans import AdaptedPlan, HogPlan, Plan, transferred
 from torch_align.ops.precision import without_autocast
 from torch_align.ops.pyramid import ImageList
@@ -122,7 +122,7 @@ class Adapted(Cascade):
         coverage = self.coverage
 
         def run(images: Tensor, boxes: Tensor) -> tuple[Tensor, Pyramid, Tensor]:
-            pyramid = portable_pyramid(images, boxes, coverage)
+            pyramid = batched_pyramid(images, boxes, coverage)
             base, *_, own = self._run(pyramid, self.base.start(boxes))
             return own, pyramid, base
 
@@ -130,6 +130,6 @@ class Adapted(Cascade):
 
     def _make_plan(self) -> Plan | None:
         own, base = super()._make_plan(), self.base.plan()
-        if not (isinstance(own, HogPlan) and isinstance(base, HogPlan)):
+        if not (isinstance(own, HogPlan) and own.is_one_call and isinstance(base, HogPlan)):
             return None
         return AdaptedPlan(base, self.transfer, own)

@@ -26,7 +26,7 @@ from torch_align.models.plan_cache import PlanCache, is_unmodified
 from torch_align.models.registry import register
 from torch_align.models.stage import Stage
 from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces, kernels_apply
-from torch_align.ops.batched_pyramid import batched_pyramid, portable_pyramid
+from torch_align.ops.batched_pyramid import batched_pyramid, regions
 from torch_align.ops.plans import HogPlan, Plan
 from torch_align.ops.precision import without_autocast
 from torch_align.ops.pyramid import ImageList
@@ -148,6 +148,10 @@ class Cascade(Landmarker):
         """The mean shape in each of (B, 4) boxes, whatever their aspect."""
         return place_in_boxes(self.mean_shape, boxes)
 
+    def training_start(self, boxes: Tensor, labels: Tensor) -> Tensor:
+        """The start from which it learns (B, L, 2) labels, which may go on to its groups."""
+        return self.start(boxes)
+
     def boxes_for(self, labels: Tensor) -> Tensor:
         """The boxes that put the start on (N, L, 2) labels, however many of those are NaN.
 
@@ -255,11 +259,15 @@ class Cascade(Landmarker):
         )
         return Located(shapes, judge(pyramid, shapes) if judge else None)
 
+    def portable_regions(self) -> Callable[[Tensor, Tensor], Tensor]:
+        coverage = self.coverage
+        return lambda boxes, size: torch.cat(regions(boxes, size, coverage)[:2], 1)
+
     def portable(self) -> PortableLandmarker:
         coverage = self.coverage
 
         def run(images: Tensor, boxes: Tensor) -> tuple[Tensor, Pyramid]:
-            pyramid = portable_pyramid(images, boxes, coverage)
+            pyramid = batched_pyramid(images, boxes, coverage)
             return self.refine(pyramid, self.start(boxes))[-1], pyramid
 
         return run

@@ -1,6 +1,6 @@
 """A cascade for things that may lie in any direction, and be of either hand."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ from torch_align.models.part import check_range
 from torch_align.models.registry import register
 from torch_align.models.stage import Stage
 from torch_align.ops import Coverage, Pyramid, check_faces
-from torch_align.ops.batched_pyramid import portable_pyramid
+from torch_align.ops.batched_pyramid import batched_pyramid
 from torch_align.ops.pyramid import ImageList
 
 # A result this many box sizes from the best one counts a third as much as it would on top of it.
@@ -108,6 +108,10 @@ class ObjectCascade(Cascade):
         """The mean shape laid on (N, L, 2) labels, which may go on to the scheme's groups."""
         return fitted(self._start_like(labels), labels, self.either_hand)[:, : len(self.scheme)]
 
+    def training_start(self, boxes: Tensor, labels: Tensor) -> Tensor:
+        # One of its starts has the labels' direction and hand.
+        return self.mean_on(labels)
+
     def boxes_for(self, labels: Tensor) -> Tensor:
         return squares(extent(self.mean_on(labels)))
 
@@ -154,11 +158,15 @@ class ObjectCascade(Cascade):
             parts.append(Located(points, judge(pyramid, points) if judge else None))
         return Located.join(parts)
 
+    def portable_regions(self) -> Callable[[Tensor, Tensor], Tensor]:
+        around = super().portable_regions()
+        return lambda boxes, size: around(squares(boxes), size)
+
     def portable(self) -> PortableLandmarker:
         coverage = self.coverage
 
         def run(images: Tensor, boxes: Tensor) -> tuple[Tensor, Pyramid]:
-            pyramid = portable_pyramid(images, squares(boxes), coverage)
+            pyramid = batched_pyramid(images, squares(boxes), coverage)
             return self.search(pyramid), pyramid
 
         return run

@@ -67,9 +67,9 @@ def histograms(patches: Tensor, pooling: Tensor, bins: Tensor) -> Tensor:
 def _defined(patches: Tensor, pooling: Tensor, bins: Tensor) -> Tensor:
     gx = patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]
     gy = patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1]
-    inner, forms = pooling.shape[1], torch.cat(bins.split(2, 1))
+    inner, slopes = pooling.shape[1], torch.stack((gx, gy), 1).flatten(2)
     with without_autocast(patches.device):
-        one, other = (forms @ torch.stack((gx, gy), 1).flatten(2)).chunk(2, 1)
+        one, other = bins[:, :2] @ slopes, bins[:, 2:] @ slopes
         votes = one.minimum(other).relu().unflatten(2, (inner, -1))
         pooled = pooling @ (pooling @ votes).unflatten(3, (inner, -1)) + HISTOGRAM_FLOOR
     return (pooled / pooled.sum((1, 2, 3), keepdim=True)).sqrt()

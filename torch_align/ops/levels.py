@@ -7,6 +7,7 @@ from torch import Tensor
 
 # The columns of a pyramid's `levels`.
 LEVEL_COLUMNS = 7
+_FAR = 1e9
 
 
 class Coverage(NamedTuple):
@@ -69,3 +70,8 @@ class Pyramid(NamedTuple):
     def repeat_faces(self, times: int) -> "Pyramid":
         """Each face `times` times in a row, sharing its pixels."""
         return Pyramid(self.pixels, *(each.repeat_interleave(times, 0) for each in self[1:]))
+
+
+def finite(places: Tensor) -> Tensor:
+    """With 0 for what is NaN or out of all range, so that indices can follow from them."""
+    return places.where(places.abs() < _FAR, 0)

@@ -3,6 +3,7 @@
 For one face, PyTorch's cost per call would be half of the time.
 """
 
+import copy
 import sys
 from collections.abc import Callable, Sequence
 from itertools import groupby
@@ -129,17 +130,30 @@ class HogPlan(Plan):
 
     def __init__(self, coverage: Coverage, width: int, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.coverage, self.width = coverage._replace(gain=float(coverage.gain)), width
+        self.width = width
+        self.cover(coverage)
+
+    def cover(self, coverage: Coverage) -> None:
+        """Build pyramids of this kind."""
+        self.coverage = coverage._replace(gain=float(coverage.gain))
         self._levels, self._reach = (coverage.depth, LEVEL_COLUMNS), coverage.for_kernel()
 
     def _locate(
-        self, images: ImageList, boxes: Array, starts: Array | None, judge: "HogPlan | None"
+        self,
+        images: ImageList,
+        boxes: Array,
+        starts: Array | None,
+        judge: "HogPlan | None",
+        go_on: Callable[[Array, Array, Array], None] | None = None,
     ) -> tuple[Array, ...]:
+        """`go_on` gets the pixels, levels and points of the faces, in one or more parts."""
         logits = np.empty((len(images), judge.width) if judge else (0, 1), np.float32)
         if not self.is_one_call:
             pyramid = build_pyramid(images, boxes.tolist(), self.coverage)
             start = place_in_boxes(self.mean_shape if starts is None else starts, boxes)
             points = self.refine(pyramid, start)[-1]
+            if go_on:
+                go_on(pyramid.pixels.numpy(), pyramid.levels.numpy(), points)
             return points, judge.outputs(pyramid, points) if judge else logits
         points = np.empty((len(images), *self.mean_shape.shape), np.float32)
         levels, second = np.empty(self._levels, np.int64), judge or self
@@ -150,7 +164,10 @@ class HogPlan(Plan):
             region, length = cascade.lay_out(box, *size, self._reach, 0, levels)
             start = self.mean_shape if starts is None else starts[index]
             arrays = box, start, self.reference, second.reference, points[rows], logits[rows]
-            cascade.locate_face(kernel_source(picture, region), levels, length, arrays, *stages)
+            source = kernel_source(picture, region)
+            pixels = cascade.locate_face(source, levels, length, arrays, *stages)
+            if go_on:
+                go_on(pixels, levels[None], points[rows])
         return points, logits
 
     def refine(self, pyramid: Pyramid, start: Array, stages: int = sys.maxsize) -> list[Array]:
@@ -185,23 +202,27 @@ def transferred(points: TensorOrArray, matrix: TensorOrArray) -> TensorOrArray:
 
 
 class AdaptedPlan(HogPlan):
-    """A base's plan, a matrix from its points to new ones, and the plan for those.
+    """A base's plan, a matrix from its points to new ones, and a plan of one call for those.
 
     `locate` also gives the base's points, last. `refine` has the new points' stages alone.
     """
 
     def __init__(self, base: HogPlan, transfer: Tensor, own: HogPlan) -> None:
         vars(self).update(vars(own))
-        self.base, (self.transfer,) = base, as_arrays(transfer)
+        self.base, (self.transfer,) = copy.copy(base), as_arrays(transfer)
+        self.base.cover(own.coverage)
 
     def _locate(
-        self, images: ImageList, boxes: Array, starts: Array | None, judge: HogPlan | None
+        self, images: ImageList, boxes: Array, starts: Array | None, judge: HogPlan | None, *_: Any
     ) -> tuple[Array, ...]:
-        pyramid = build_pyramid(images, boxes.tolist(), self.coverage)
-        start = place_in_boxes(self.base.mean_shape if starts is None else starts, boxes)
-        found = self.base.refine(pyramid, start)[-1]
-        points = self.refine(pyramid, transferred(found, self.transfer))[-1]
-        return points, judge.outputs(pyramid, found) if judge else points[:0, 0], found
+        [run], parts = self.parts, [np.empty((0, *self.mean_shape.shape), np.float32)]
+
+        def go_on(pixels: Array, levels: Array, found: Array) -> None:
+            guess = transferred(found, self.transfer)
+            parts.append(cascade.run_stages(pixels, levels, guess, self.reference, *run)[-1])
+
+        found, logits = self.base._locate(images, boxes, starts, judge, go_on)
+        return np.concatenate(parts), logits, found
 
 
 class TreePlan(Plan):

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_align.geometry.similarity import quarter_turn
 from torch_align.ops._numba import as_arrays, cascade, gradients, kernels_apply
 from torch_align.ops.differentiation import defined_gradients, gradient_kernels_apply
-from torch_align.ops.levels import LEVEL_COLUMNS, Pyramid
+from torch_align.ops.levels import LEVEL_COLUMNS, Pyramid, finite
 
 
 def check_patch(window: float, samples: int) -> None:
@@ -41,27 +42,29 @@ def sample_patches(pyramid: Pyramid, centres: Tensor, step: Tensor, side: int) -
 
 def _level_for(step: Tensor, levels: Tensor) -> Tensor:
     """(B, 1, 7)"""
-    too_fine = (step * step).sum(1, keepdim=True) >= 2 * levels[:, :-1, 5].to(step).square()
-    return levels.gather(1, too_fine.sum(1)[:, None, None].expand(-1, 1, LEVEL_COLUMNS))
+    too_fine = (step * step).sum(1, keepdim=True) >= 2 * levels[:, :-1, 5].to(step) ** 2
+    return levels.gather(1, too_fine.sum(1).view(-1, 1, 1).expand(-1, 1, LEVEL_COLUMNS))
 
 
 def _defined(pixels: Tensor, centres: Tensor, step: Tensor, levels: Tensor, side: int) -> Tensor:
     # Each is (B, 1 or 2, rows, columns, P), with x and y along the second axis.
-    level = _level_for(step, levels).mT[..., None, None]
-    offset, sides, corner, factor, stride = level.split([1, 2, 2, 1, 1], 1)
+    level = _level_for(step, levels).view(-1, LEVEL_COLUMNS, 1, 1, 1)
+    offset, stride, sizes = level[:, :1], level[:, 6:], level.to(step)
+    last, corner, factor = sizes[:, 1:3] - 1, sizes[:, 3:5], sizes[:, 5:6]
     ticks = torch.arange(side, device=step.device, dtype=step.dtype) - (side - 1) / 2
-    along = step.nan_to_num(0, 0, 0)[..., None, None, None] / factor
-    dx, dy = along.split(1, 1)
-    grid = along * ticks[:, None] + torch.cat((-dy, dx), 1) * ticks[:, None, None]
-    middles = (centres.nan_to_num(0, 0, 0).mT[:, :, None, None] - corner + 0.5) / factor - 0.5
-    places = (middles + grid).clamp_min(0).minimum((sides - 1).to(step))
+    along, down = (each.view(-1, 2, 1, 1, 1) for each in (step, quarter_turn(step)))
+    grid = finite(along * ticks.view(-1, 1) + down * ticks.view(-1, 1, 1)) / factor
+    middles = (finite(centres).mT[:, :, None, None] - corner + 0.5) / factor - 0.5
+    places = (middles + grid).relu().minimum(last)
     before = places.detach().floor()
-    (x, y), (fx, fy) = before.long().split(1, 1), (places - before).split(1, 1)
-    neighbours = torch.cat((offset, offset + stride), 1)
-    index = y * stride + x + torch.cat((neighbours, neighbours + 1), 1)
-    left, right = pixels.gather(0, index.flatten()).view_as(index).split(2, 1)
-    upper, lower = (left + fx * (right - left)).split(1, 1)
-    return (upper + fy * (lower - upper)).squeeze(1)
+    whole, shares = before.long(), places - before
+    left = torch.cat((offset, offset + stride), 1)
+    index = whole[:, 1:] * stride + whole[:, :1] + torch.cat((left, left + 1), 1)
+    values = pixels.gather(0, index.flatten()).view_as(index)
+    for axis, half in enumerate((2, 1)):
+        near = values[:, :half]
+        values = near + shares[:, axis : axis + 1] * (values[:, half:] - near)
+    return values.squeeze(1)
 
 
 def _sampled(pixels: Tensor, centres: Tensor, step: Tensor, levels: Tensor, side: int) -> Tensor:

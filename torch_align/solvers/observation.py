@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_align.geometry.jitter import Jitter
 from torch_align.geometry.similarity import fit_similarity
-from torch_align.models import Cascade, ObjectCascade
+from torch_align.models import Cascade
 from torch_align.models.regressors.memory import TRAINED_RANK
 from torch_align.ops import Pyramid
 from torch_align.solvers.batch import Batch
@@ -57,9 +57,7 @@ def starting_shapes(
     pyramid = cascade.pyramid(batch.images, batch.boxes).repeat_faces(starts)
     seeds = torch.arange(len(batch.images)) if batch.seeds is None else batch.seeds
     batch = batch.repeat_faces(starts)
-    start = cascade.start(batch.boxes.to(cascade.reference))
-    if isinstance(cascade, ObjectCascade):  # One of its starts has the labels' direction and hand.
-        start = cascade.mean_on(batch.labels.to(start))
+    start = cascade.training_start(*(t.to(cascade.reference) for t in (batch.boxes, batch.labels)))
     return pyramid, jitter(start, seeded_noise(seeds, seed, starts, 4)), batch
 
 

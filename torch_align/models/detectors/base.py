@@ -119,6 +119,10 @@ class Detector(nn.Module):
         """
         return None
 
+    def distinct(self, selected: Tensor, points: Tensor) -> Tensor:
+        """The selected indices, less those whose (N, L, 2) points repeat a better one's."""
+        return selected
+
     def portable(self) -> nn.Module:
         """A module for `torch.export`, whose `forward` is as this class describes it."""
         if type(self).forward is nn.Module.forward:

@@ -61,14 +61,12 @@ class ObjectDetector(FaceDetector):
         order = scores.argsort(descending=True, stable=True)
         return order[is_object[order]]
 
-    def distinct(self, points: Tensor) -> Tensor:
-        """(N,) which of (N, L, 2) results, best first, are on an object that no better one is on.
-
-        Boxes on two ends of a long object hardly overlap, but lead to the same points.
-        """
+    def distinct(self, selected: Tensor, points: Tensor) -> Tensor:
+        # Boxes on two ends of a long object hardly overlap, but lead to the same points.
+        points = points.cpu()[selected]
         centres = points.mean(1)
         radii = (points - centres[:, None]).square().sum(2).mean(1).sqrt()
-        return ~(torch.cdist(centres, centres) < _SAME_OBJECT * radii).tril(-1).any(1)
+        return selected[~(torch.cdist(centres, centres) < _SAME_OBJECT * radii).tril(-1).any(1)]
 
     def portable(self) -> nn.Module:
         return _Zoomed(super().portable(), DEFAULT_MIN_FACE / self.smallest)

@@ -497,8 +497,8 @@ def append_stage(stages: Any, stage: Any) -> None:
 @kernel
 def locate_face(
     source: Any, levels: Array, length: int, arrays: Any, stages: Any, judge: Any
-) -> None:
-    """Write one face's points and a judge's outputs, in one call from its pixels.
+) -> Array:
+    """Write one face's points and a judge's outputs, in one call. Return its pyramid's pixels.
 
     `arrays` is the box, the start in its units, the two reference faces, and the (1, L, 2) points
     and (1 or 0, K) outputs to fill. The lists stand alone: in a tuple, each call would be slow.
@@ -516,3 +516,4 @@ def locate_face(
     for i in range(len(mean_shape)):
         points[0, i, 0], points[0, i, 1] = shapes[-1, 0, i, 0], shapes[-1, 0, i, 1]
     judge_shapes(pixels, tables, points, judges_reference, judge, logits)
+    return pixels

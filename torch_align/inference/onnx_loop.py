@@ -1,0 +1,71 @@
+"""An ONNX graph for any number of faces, as a loop over that of one.
+
+One face's graph has fixed sizes, which makes it several times as quick to export and to run, and
+can cut its region from the picture in one copy.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@torch.library.custom_op("torch_align::region", mutates_args=())
+def region(images: Tensor, starts: Tensor, stops: Tensor) -> Tensor:
+    """(1, C, h, w) of (B, C, H, W) images, between (3,) indices of image, column and row."""
+    images_, columns, rows = map(slice, starts.tolist(), stops.tolist())
+    return images[images_, :, rows, columns].clone()
+
+
+@region.register_fake
+def _region_size(images: Tensor, starts: Tensor, stops: Tensor) -> Tensor:
+    height, width = (torch.library.get_ctx().new_dynamic_size(min=1) for _ in range(2))
+    return images.new_empty(1, images.shape[1], height, width)
+
+
+def translations() -> dict[Any, Any]:
+    """As `torch.onnx.export` takes them."""
+    from onnxscript import opset18
+
+    def cut(images: Any, starts: Any, stops: Any) -> Any:
+        return opset18.Slice(images, starts, stops, opset18.Constant(value_ints=[0, 3, 2]))
+
+    return {torch.ops.torch_align.region.default: cut}
+
+
+def over_faces(model: Any, given: dict[str, int], outputs: dict[str, list[int]]) -> None:
+    """Make a model of `images`, an index () and one `face` into that of `images` and N faces.
+
+    Args:
+        model: A ModelProto, changed in place.
+        given: The name of the faces' input, and its count of columns.
+        outputs: The names of the results, each with its shape for one face.
+    """
+    from onnx import TensorProto, helper, numpy_helper
+
+    info, node, [(name, columns)] = helper.make_tensor_value_info, helper.make_node, given.items()
+    body = helper.make_graph([], "one_face", [], [])
+    body.CopyFrom(model.graph)
+    images, index, face = model.graph.input
+    body.ClearField("input")
+    body.input.extend((index, info("goes_on", TensorProto.BOOL, [])))
+    body.node.insert(0, node("Gather", [name, index.name], [face.name]))
+    body.node.append(node("Identity", ["goes_on"], ["still_goes_on"]))
+    body.output.insert(0, info("still_goes_on", TensorProto.BOOL, []))
+    nodes = [
+        node("Shape", [name], ["faces_shape"]),
+        node("Gather", ["faces_shape", "first_axis"], ["face_count"]),
+        node("Loop", ["face_count", ""], [*outputs], body=body),
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "faces",
+        [
+            info(images.name, TensorProto.FLOAT, ["B", 3, "H", "W"]),
+            info(name, TensorProto.FLOAT, ["N", columns]),
+        ],
+        [info(key, TensorProto.FLOAT, ["N", *shape]) for key, shape in outputs.items()],
+        [numpy_helper.from_array(np.array(0), "first_axis")],
+    )
+    model.graph.CopyFrom(graph)
