@@ -3,7 +3,8 @@ seed_everything: 0
 description: >-
   Eye centres, nose tip and mouth corners by a cascade of small networks over HOG features. Trained
   on parts of MTFL (Zhang et al.), 300-W (Sagonas et al.) and AFLW (Köstinger et al.; labels by Kumar
-  et al.).
+  et al.), and on faces of WIDER FACE (Yang et al.), MAFA (Ge et al.) and FairFace (Kärkkäinen and Joo)
+  that were model-labelled by face68_accurate.
 licence: Non-commercial research only, as the training data's terms require.
 half: true
 model:
@@ -37,7 +38,30 @@ model:
     weight_decay: 0.06
     # Shifts are in sizes of the five points.
     jitter: {shift: 0.12, scale: 0.12, roll: 10}
-data: data/five_points.yaml
+data:
+  class_path: torch_align.LandmarkDataModule
+  init_args:
+    root: data/mtfl
+    boxes: detector
+    others:
+      - {root: data/aflw, share: 0.08, boxes: detector}
+      - root: data/300w
+        share: 0.07
+        boxes: detector
+        # These three repeat test faces.
+        exclude:
+          - lfpw/trainset/image_0215.jpg
+          - lfpw/trainset/image_0828.jpg
+          - lfpw/trainset/image_0862.jpg
+      - {root: runs/labels/wider.jsonl, share: 0.22}
+      - {root: runs/labels/fairface.jsonl, share: 0.28}
+      - {root: runs/labels/mafa.jsonl, share: 0.02}
+    epoch_size: 32768
+    rare_shapes: 4
+    augmentation: {roll: 12, turn: 12, stretch: 0.08, sizes: [60, 110], occlusion: 0.12, clutter: 0.18}
+    copies: 1
+    batch_size: 128
+    cache_gb: 3
 trainer:
   # For processors without bfloat16, 32-true is faster.
   precision: bf16-mixed

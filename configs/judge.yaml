@@ -24,16 +24,18 @@ data:
       - lfpw/trainset/image_0862.jpg
     others:
       # It marks covered points.
-      - {root: data/aflw, share: 0.33}
-      - {root: data/cfp, share: 0.08}
-      # face68 has not seen these, so its errors on them are those that users get.
-      - {root: data/wflw, share: 0.14}
+      - {root: data/aflw, share: 0.27}
+      - {root: data/cfp, share: 0.05}
+      - {root: data/wflw, share: 0.08}
+      # All kinds of people, and faces that the picture's edge cuts.
+      - {root: runs/labels/fairface.jsonl, share: 0.22}
+      - {root: runs/labels/wider.jsonl, share: 0.14}
     epoch_size: 16384
     rare_shapes: 3
     augmentation:
       {bend: 0.018, turn: 14, stretch: 0.08, sizes: [50, 180], occlusion: 0.2, clutter: 0.25, blink: 0.08, worn: 0.2}
     copies: 1
     batch_size: 64
-    cache_gb: 2
+    cache_gb: 4
 trainer:
   default_root_dir: runs/judge

@@ -12,14 +12,21 @@ $(MODELS): %: runs/%.safetensors
 runs/%.safetensors: configs/%.yaml | $(VENV)/.installed
 	$(FIT) --config $< --output $@ --test true
 
-runs/cascade.safetensors: configs/face68.yaml runs/mtfl68
-	$(FIT) --config $< --output $@
+# The faces that the teacher labels. 24,000 of FairFace's are enough.
+TEACHER ?= face68_accurate
+LABELS := $(patsubst %,runs/labels/%.jsonl,wider mafa fairface mtfl)
+wider_pictures := data/more/wider/train
+mafa_pictures := data/more/mafa/train
+fairface_pictures := data/more/fairface/train/*[0-5].jpg
+mtfl_pictures := data/mtfl/lfw_5590 data/mtfl/net_7876
 
-runs/five_stages.safetensors: runs/cascade.safetensors
-	$(BIN)/python scripts/assemble_models.py $< data/300w --out $@
+runs/labels/%.jsonl: | $(VENV)/.installed
+	$(BIN)/torch-align label $($*_pictures) --model $(TEACHER) --min-face 64 --sure 0.95 --out $@
 
-runs/face68_unjudged.safetensors: configs/second_round/face68.yaml runs/five_stages.safetensors
-	$(FIT) --config configs/face68.yaml --config $< --output $@ --test true
+runs/face5.safetensors runs/face68_unjudged.safetensors: $(LABELS)
+
+runs/%_unjudged.safetensors: configs/%.yaml | $(VENV)/.installed
+	$(FIT) --config $< --output $@ --test true
 
 runs/face68.safetensors: configs/judge.yaml runs/face68_unjudged.safetensors
 	$(FIT) --config $< --output $@
@@ -36,11 +43,8 @@ runs/face68_linear.safetensors: runs/face68_linear_unjudged.safetensors runs/fac
 runs/face68_multiview.safetensors: runs/multiview_$(REGRESSOR).safetensors runs/face68.safetensors
 	$(CALIBRATE)
 
-runs/face68_linear_unjudged.safetensors: configs/face68_linear.yaml | $(VENV)/.installed
-	$(FIT) --config $< --output $@ --test true
-
 runs/face68_accurate_unjudged.safetensors: runs/transformer_second_round.safetensors
-	$(BIN)/python scripts/assemble_models.py $< data/300w --out $@
+	$(BIN)/python scripts/finish_transformer.py $< runs/face68.safetensors data/300w --out $@
 
 runs/transformer.safetensors: configs/face68_accurate.yaml runs/face68.safetensors
 	$(BIN)/hf download timm/vit_small_patch14_dinov2.lvd142m model.safetensors --local-dir runs/dinov2
@@ -49,7 +53,7 @@ runs/transformer.safetensors: configs/face68_accurate.yaml runs/face68.safetenso
 runs/transformer_second_round.safetensors: configs/second_round/face68_accurate.yaml runs/transformer.safetensors
 	$(FIT) --config configs/face68_accurate.yaml --config $< --model.after runs/face68.safetensors --output $@
 
-runs/multiview_%.safetensors: configs/views/%.yaml runs/mtfl68
+runs/multiview_%.safetensors: configs/views/%.yaml runs/labels/mtfl.jsonl
 	for yaw in 0 45 90; do \
 		$(FIT) --config $< --config configs/views/$$yaw.yaml --output runs/view_$$yaw.safetensors || exit; \
 	done
@@ -57,14 +61,6 @@ runs/multiview_%.safetensors: configs/views/%.yaml runs/mtfl68
 
 runs/resnet18/model.safetensors: | $(VENV)/.installed
 	$(BIN)/hf download timm/resnet18.tv_in1k model.safetensors --local-dir runs/resnet18
-
-runs/teacher.safetensors: configs/face68_teacher.yaml runs/resnet18/model.safetensors
-	$(FIT) --config $< --output $@
-
-runs/mtfl68: runs/teacher.safetensors
-	rm -rf $@ $@.part
-	$(BIN)/python scripts/label_faces.py $< data/mtfl --out $@.part
-	mv $@.part $@
 
 # The detector's networks in turn, since each learns from the mistakes of those before it.
 DETECTOR = $(FIT) --config configs/detector.yaml --output $@

@@ -1,4 +1,4 @@
-# The faces of face5 and of the baselines, so that they differ in the model alone.
+# The faces of the five-point baselines, so that they differ in the model alone.
 class_path: torch_align.LandmarkDataModule
 init_args:
   root: data/mtfl

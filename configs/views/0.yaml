@@ -10,4 +10,4 @@ data:
       - lfpw/trainset/image_0862.jpg
     others:
       - {root: data/aflw, share: 0.18}
-      - {root: runs/mtfl68, share: 0.4}
+      - {root: runs/labels/mtfl.jsonl, share: 0.4}

@@ -11,4 +11,4 @@ data:
     others:
       - {root: data/aflw, share: 0.3}
       - {root: data/cfp, share: 0.1, follow: true}
-      - {root: runs/mtfl68, share: 0.35}
+      - {root: runs/labels/mtfl.jsonl, share: 0.35}
