@@ -2,7 +2,7 @@
 
 The transformer is rounded to 8 bits, and its share of the result is chosen on validation faces.
 
-    python scripts/finish_transformer.py transformer.safetensors face68 data/300w --out a.safetensors
+    python scripts/finish_transformer.py vit.safetensors face68 data/300w --out new.safetensors
 """
 
 import argparse

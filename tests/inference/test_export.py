@@ -37,9 +37,13 @@ def test_an_exported_cascade_takes_any_batch_and_size(suffix, tmp_path):
     program = (
         onnxruntime.InferenceSession(out) if suffix == ".onnx" else torch.export.load(out).module()
     )
-    for pictures, faces, size in ((1, 1, (70, 333)), (1, 3, (500, 90)), (4, 4, (64, 64))):
+    if suffix == ".onnx":
+        nothing = {"images": np.zeros((1, 3, 9, 9), "f"), "boxes": np.zeros((0, 4), "f")}
+        assert program.run(None, nothing)[0].shape == (0, 5, 2)
+    for pictures, faces, size in ((1, 1, (70, 333)), (1, 3, (500, 90)), (4, 4, (400, 333))):
         images = torch.stack([smooth_image(3, *size) for _ in range(pictures)])
-        boxes = torch.tensor([5.0, 5, 55, 60]) + 5 * torch.rand(faces, 4)
+        corners = torch.rand(faces, 2) * torch.tensor(size[::-1]) * 0.8
+        boxes = corners.repeat(1, 2) + torch.tensor([0, 0, 50, 55]) + 5 * torch.rand(faces, 4)
         inputs = {"images": images.numpy(), "boxes": boxes.numpy()}
         points = program.run(None, inputs)[0] if suffix == ".onnx" else program(images, boxes)[0]
         np.testing.assert_allclose(

@@ -107,7 +107,7 @@ def _onnx(model: Aligner | Detector) -> Any:
     index, box = (torch.tensor(0), []), (torch.tensor(_BOX), [])
     program = _traced(_OneFace(model), images=_any_images(), index=index, box=box)
     graph = _translated(program, [f"one_faces_{name}" for name in outputs])
-    over_faces(graph, {"boxes": 4}, outputs)
+    over_faces(graph, outputs)
     return graph
 
 

@@ -4,6 +4,7 @@ One face's graph has fixed sizes, which makes it several times as quick to expor
 can cut its region from the picture in one copy.
 """
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -34,28 +35,26 @@ def translations() -> dict[Any, Any]:
     return {torch.ops.torch_align.region.default: cut}
 
 
-def over_faces(model: Any, given: dict[str, int], outputs: dict[str, list[int]]) -> None:
-    """Make a model of `images`, an index () and one `face` into that of `images` and N faces.
+def over_faces(model: Any, outputs: dict[str, list[int]]) -> None:
+    """Make a model of `images`, an index and one box into that of `images` and N `boxes`.
 
     Args:
         model: A ModelProto, changed in place.
-        given: The name of the faces' input, and its count of columns.
         outputs: The names of the results, each with its shape for one face.
     """
     from onnx import TensorProto, helper, numpy_helper
 
-    info, node, [(name, columns)] = helper.make_tensor_value_info, helper.make_node, given.items()
-    body = helper.make_graph([], "one_face", [], [])
-    body.CopyFrom(model.graph)
-    images, index, face = model.graph.input
+    info, node = helper.make_tensor_value_info, helper.make_node
+    body = copy.deepcopy(model.graph)
+    images, index, box = model.graph.input
     body.ClearField("input")
     body.input.extend((index, info("goes_on", TensorProto.BOOL, [])))
-    body.node.insert(0, node("Gather", [name, index.name], [face.name]))
+    body.node.insert(0, node("Gather", ["boxes", index.name], [box.name]))
     body.node.append(node("Identity", ["goes_on"], ["still_goes_on"]))
     body.output.insert(0, info("still_goes_on", TensorProto.BOOL, []))
     nodes = [
-        node("Shape", [name], ["faces_shape"]),
-        node("Gather", ["faces_shape", "first_axis"], ["face_count"]),
+        node("Shape", ["boxes"], ["boxes_shape"]),
+        node("Gather", ["boxes_shape", "first_axis"], ["face_count"]),
         node("Loop", ["face_count", ""], [*outputs], body=body),
     ]
     graph = helper.make_graph(
@@ -63,7 +62,7 @@ def over_faces(model: Any, given: dict[str, int], outputs: dict[str, list[int]])
         "faces",
         [
             info(images.name, TensorProto.FLOAT, ["B", 3, "H", "W"]),
-            info(name, TensorProto.FLOAT, ["N", columns]),
+            info("boxes", TensorProto.FLOAT, ["N", 4]),
         ],
         [info(key, TensorProto.FLOAT, ["N", *shape]) for key, shape in outputs.items()],
         [numpy_helper.from_array(np.array(0), "first_axis")],

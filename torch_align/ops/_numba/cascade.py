@@ -1,4 +1,4 @@
-"""Numba back ends of the operators, for float32 on the CPU without gradients.
+"""Numba back ends of the operators, for float32 on the CPU.
 
 The PyTorch definitions beside this file are the specification; property tests hold the two equal.
 They share one file because Numba's cache does not notice a change in a callee's file.
