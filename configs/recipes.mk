@@ -12,12 +12,12 @@ $(MODELS): %: runs/%.safetensors
 runs/%.safetensors: configs/%.yaml | $(VENV)/.installed
 	$(FIT) --config $< --output $@ --test true
 
-# The faces that the teacher labels. 24,000 of FairFace's are enough.
+# The faces that the teacher labels. FairFace gives half of its 40,000.
 TEACHER ?= face68_accurate
 LABELS := $(patsubst %,runs/labels/%.jsonl,wider mafa fairface mtfl)
 wider_pictures := data/more/wider/train
 mafa_pictures := data/more/mafa/train
-fairface_pictures := data/more/fairface/train/*[0-5].jpg
+fairface_pictures := data/more/fairface/train/*[0-4].jpg
 mtfl_pictures := data/mtfl/lfw_5590 data/mtfl/net_7876
 
 runs/labels/%.jsonl: | $(VENV)/.installed
