@@ -67,6 +67,11 @@ def thread_count() -> int:
     return _local.budget or torch.get_num_threads()
 
 
+def threads_for(device: torch.device | str) -> int:
+    """How many may share work that uses a device. Apple's MPS aborts if a second thread does."""
+    return thread_count() if torch.device(device).type in ("cpu", "cuda") else 1
+
+
 def own_threads() -> AbstractContextManager[None]:
     """A block in which this thread's PyTorch operators use no other thread.
 
@@ -114,15 +119,25 @@ def map_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`function` of each item, in order, without gradients."""
+def map_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], device: torch.device | str = "cpu"
+) -> list[Result]:
+    """`function` of each item, in order, without gradients. `device` is the one that it uses."""
 
     def run(item: Item) -> Result:
         with torch.no_grad():
             return function(item)
 
-    threads = min(thread_count(), len(items))
+    threads = min(threads_for(device), len(items))
     if threads <= 1:
         return [run(item) for item in items]
     with worker_pool(threads) as pool:
         return list(pool.map(run, items))
+
+
+def map_chunks(
+    function: Callable[[slice], Result], count: int, size: int, device: torch.device
+) -> list[Result]:
+    """`map_threads` over `count` rows: `size` at a time on the CPU, and elsewhere all at once."""
+    size = size if device.type == "cpu" else max(count, 1)
+    return map_threads(function, [slice(first, first + size) for first in range(0, count, size)])

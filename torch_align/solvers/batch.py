@@ -57,6 +57,10 @@ class Batch(NamedTuple):
         """Some of the faces."""
         return Batch._make(None if field is None else field[faces] for field in self)
 
+    def with_labels_on(self, device: torch.device | str) -> "Batch":
+        """With all but the images on a device."""
+        return Batch._make((self.images, *(f if f is None else f.to(device) for f in self[1:])))
+
     def oriented(self, scheme: Scheme, mean_shape: Tensor | None = None) -> "Batch":
         """With left and right put right on every face, as `orient` does."""
         points, groups = orient(self.labels, scheme, mean_shape).tensor_split([len(scheme)], 1)

@@ -129,7 +129,9 @@ class DeltaR(torch.optim.Optimizer):
         )
         basis = getattr(layer, "basis", moment[:0])
         size = len(gram) - (not has_bias)
-        change = _solve(system[:size, :size], moment[:size], group["ridge"], len(gram) - 1)
+        # On the CPU, since not every device has float64 or Cholesky's factorisation.
+        sums = system[:size, :size].cpu(), moment[:size].cpu()
+        change = _solve(*sums, group["ridge"], len(gram) - 1).to(moment)
         weight = change[: len(gram) - 1].T
         if basis.numel():
             # A low-rank R moves only along its basis; the bias takes the mean of the rest.

@@ -98,7 +98,7 @@ class _Readings:
         self.shapes = completed(labels, self.mean)
         self.boxes, faces = cascade.boxes_for(labels), torch.arange(len(labels))
         self.rivals = (faces[:, None] + _RIVALS) % len(labels)
-        readings = map_threads(self._first_look, faces.tolist())
+        readings = map_threads(self._first_look, faces.tolist(), cascade.reference.device)
         self.located, self.features = map(torch.stack, zip(*readings, strict=True))
 
         self.own = self.features[:, 0].nan_to_num()

@@ -15,15 +15,16 @@ def summarise(gram: Tensor, rank: int) -> Statistics:
     covariance = gram[:-1, :-1].tril().div_(count)
     covariance = (covariance + covariance.T).addr_(mean, mean, alpha=-1)
     covariance.diagonal().copy_(gram.diagonal()[:-1] / count - mean.square())
+    # Not every device has the factorisations, and their matrices are small.
     if rank + _SPARE < len(mean):
         generator = torch.Generator().manual_seed(0)
         space = torch.randn(len(mean), rank + _SPARE, generator=generator).to(mean)
         for _ in range(_ROUNDS):
-            space = torch.linalg.qr(covariance @ space).Q
-        values, vectors = torch.linalg.eigh(space.T @ (covariance @ space))
+            space = torch.linalg.qr((covariance @ space).cpu()).Q.to(mean)
+        values, vectors = _eigh(space.T @ (covariance @ space))
         vectors = space @ vectors
     else:
-        values, vectors = torch.linalg.eigh(covariance)
+        values, vectors = _eigh(covariance)
     # A few faces vary in few directions.
     varying = values > torch.finfo(values.dtype).eps * 100 * values[-1].abs()
     factor = (vectors * values.clamp_min(0).sqrt()).T[varying][-rank:].contiguous()
@@ -31,6 +32,11 @@ def summarise(gram: Tensor, rank: int) -> Statistics:
         factor = factor.half().to(mean)
     variance = (covariance.diagonal() - factor.square().sum(0)).clamp_min(0)
     return Statistics(count, mean, factor, variance)
+
+
+def _eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    values, vectors = torch.linalg.eigh(matrix.cpu())
+    return values.to(matrix), vectors.to(matrix)
 
 
 def add_to_gram(gram: Tensor, statistics: Statistics, count: float) -> None:

@@ -41,10 +41,14 @@ class Memory(nn.Module):
     state replaces them whatever their rank.
     """
 
+    anchor: Tensor
+
     def __init__(self, length: int) -> None:
         super().__init__()
         self.length = length
         self.register_load_state_dict_pre_hook(_take_ranks)
+        # It follows the module to a device, where there may be no statistics yet to go by.
+        self.register_buffer("anchor", torch.empty(0), persistent=False)
         for part in ("trained", "updated"):
             for field in Statistics._fields:
                 self.register_buffer(f"{part}_{field}", None)
@@ -71,5 +75,5 @@ class Memory(nn.Module):
 def _take_ranks(memory: Memory, state: dict[str, Tensor], prefix: str, *_: object) -> None:
     for part in ("trained", "updated"):
         names = [f"{prefix}{part}_{field}" for field in Statistics._fields]
-        found = [state[name].clone() for name in names if name in state]
+        found = [state[name].to(memory.anchor.device, copy=True) for name in names if name in state]
         memory[part] = Statistics(*found) if found else None
