@@ -26,7 +26,7 @@ from torch_align.formats.model_file import (
     read_model,
     write_model,
 )
-from torch_align.training import DetectorFit
+from torch_align.training.fit import Fit
 from torch_align.training.landmark_fit import LandmarkFit
 
 _TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 1}
@@ -80,7 +80,11 @@ class FitCLI(LightningCLI):
             type=str | None,
             help="The model file. Default: model.safetensors in the log.",
         )
-        add("--start", type=str | None, help="A model file of the same layers, to train further.")
+        add(
+            "--start",
+            type=str | None,
+            help="A model file or checkpoint of the same layers, to train further.",
+        )
         add("--half", type=bool, default=False, help="Round the weights to 16 bits: half the file.")
         add("--description", type=str, default="", help="For the model's card.")
         add("--licence", type=str, default="", help="For the model's card.")
@@ -124,13 +128,16 @@ class FitCLI(LightningCLI):
             data.test_dataloader()
         if not data.val_dataloader():
             print("No faces are set aside for validation.", file=sys.stderr)
+        self.model.run_card = ModelCard(
+            settings["description"], settings["licence"], self._recipe()
+        )
         if isinstance(self.model, LandmarkFit) and self.trainer.max_epochs is None:
             self.trainer.fit_loop.max_epochs = self.model.epochs
 
     def after_fit(self) -> None:
         settings, module, trainer = self.config["fit"], self.model, self.trainer
         path = settings["output"] or Path(trainer.log_dir or ".", "model.safetensors")
-        card = ModelCard(settings["description"], settings["licence"], self._recipe())
+        card = module.run_card
         figures = card.figures
         if settings["half"]:
             for parameter in module.parameters():
@@ -162,10 +169,8 @@ class FitCLI(LightningCLI):
         return _without_folders(recipe)
 
 
-def _start_from(path: str, module: LandmarkFit | DetectorFit) -> ModelCard:
-    name, part = (
-        module.learning_part() if isinstance(module, LandmarkFit) else ("detector", module.detector)
-    )
+def _start_from(path: str, module: Fit) -> ModelCard:
+    name, part = module.learning_part()
     parts, card = read_model(path)
     try:
         part.load_state_dict(parts[name].state_dict())

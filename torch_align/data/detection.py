@@ -71,6 +71,9 @@ class DetectionDataModule(LightningDataModule):
     def test_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:
         return self._scenes("test")
 
+    def predict_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:
+        return self._scenes("test") or self._scenes("validation")
+
     def _scenes(self, split: Split) -> DataLoader[Any] | list[DataLoader[Any]]:
         complete = [source for source in self.sources if source.labels_every_face]
         scenes: Any = [s for source in complete for s in source.scenes(split, self.validation)]

@@ -27,9 +27,12 @@ from torch_align.images.picture import Channels, ImageLike
 from torch_align.models import Detector
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.given_faces import GivenFaces, PointsLike
+from torch_align.threads import map_threads
 
 # Faces that are not augmented are shrunk to this box size, above anything that a cascade reads.
 _MAX_PLAIN_FACE = 512
+# In a batch, where each may have tens of megabytes.
+_MAX_WHOLE_PICTURES = 16
 
 
 # An example, its points' occlusion, its source and its seed.
@@ -119,6 +122,11 @@ class LandmarkDataset(RandomDataset[list[Item]]):
             self._cache[key] = face
             self._room -= face.pixels.nbytes
         return face
+
+
+def _in_whole_pictures(faces: list[LabelledFace]) -> Batch:
+    pictures: list[Any] = map_threads(lambda face: face.load()[0], faces)
+    return Batch(pictures, stacked_points(faces), stacked_boxes(faces))
 
 
 def _repeat_rare(faces: list[LabelledFace], limit: int) -> list[LabelledFace]:
@@ -324,6 +332,19 @@ class LandmarkDataModule(LightningDataModule):
         """The test faces as they are."""
         return self._plain_loader("test")
 
+    def predict_dataloader(self) -> DataLoader[Any]:
+        """The test faces, or else the validation faces, in order and in their whole pictures."""
+        if self.view:
+            raise ValueError(
+                "a view's faces are cut out and mirrored: predict on test_dataloader()"
+            )
+        is_validation = self.faces.split("validation") and not self.faces.split("test")
+        faces: Any = self._part(self.faces, "validation" if is_validation else "test")
+        size, workers = min(self.batch_size, _MAX_WHOLE_PICTURES), self.num_workers
+        return DataLoader(
+            faces, batch_size=size, collate_fn=_in_whole_pictures, num_workers=workers
+        )
+
     def varied_validation(self, copies: int) -> DataLoader[list[Item]]:
         """The validation faces, each augmented `copies` times."""
         return self._plain_loader("validation", self.augmentation, copies)
@@ -341,5 +362,9 @@ class LandmarkDataModule(LightningDataModule):
         sampler = DistributedSampler[int](dataset, num_replicas=1, rank=0, shuffle=False)
         size, workers = min(self.batch_size, 64), self.num_workers
         return DataLoader(
-            dataset, size, sampler=sampler, collate_fn=dataset.collate, num_workers=workers
+            dataset,
+            batch_size=size,
+            sampler=sampler,
+            collate_fn=dataset.collate,
+            num_workers=workers,
         )

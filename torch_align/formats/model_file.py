@@ -8,7 +8,8 @@ import json
 import math
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from torch.overrides import TorchFunctionMode
 
 from torch_align.files import write_atomically
 from torch_align.formats.attributes import plain_attributes, restore_attributes
+from torch_align.formats.checkpoint import is_checkpoint, read_checkpoint, take_model
 from torch_align.formats.model_card import ModelCard
 from torch_align.models.registry import construct, describe
 from torch_align.threads import own_threads
@@ -62,53 +64,67 @@ def check_saveable(parts: Mapping[str, nn.Module]) -> nn.ModuleDict:
         raise ValueError(f"the model cannot be saved, because {cause}: {error}") from error
 
 
-def write_model(
-    path: str | os.PathLike[str], parts: Mapping[str, nn.Module], card: ModelCard
-) -> None:
-    """Save named modules and their card, atomically."""
+def describe_model(
+    parts: Mapping[str, nn.Module], card: ModelCard
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The header and the tensors from which `build_model` makes named modules and their card."""
     model = nn.ModuleDict(parts)
-    attributes, state = plain_attributes(model, check_saveable(parts)), model.state_dict()
-    for name, tensor in state.items():
-        if not tensor.isfinite().all():
-            raise ValueError(f"{path}: not saved, because {name} has NaN or infinite values")
-    state |= {_PLAIN + key: each for key, each in attributes.items() if isinstance(each, Tensor)}
-    tensors = {name: _shortened(each.cpu()).contiguous().clone() for name, each in state.items()}
-    tensors = tensors or {_NO_WEIGHTS: torch.zeros(1)}
+    attributes = plain_attributes(model, check_saveable(parts))
+    plain = {_PLAIN + key: each for key, each in attributes.items() if isinstance(each, Tensor)}
     header = {
         "format": FORMAT_VERSION,
         "parts": {name: describe(part) for name, part in parts.items()},
         "attributes": {k: each for k, each in attributes.items() if not isinstance(each, Tensor)},
         "card": card.describing(parts).as_dict(),
-        "sha256": _digest(tensors),
     }
+    return header, model.state_dict() | plain
+
+
+def build_model(
+    header: dict[str, Any], tensors: Mapping[str, Tensor]
+) -> tuple[dict[str, Any], ModelCard]:
+    """The named modules, in float32 on the CPU and in evaluation mode, and their card."""
+    _check_format(header)
+    descriptions = _from_format_1(header["parts"]) if header["format"] == 1 else header["parts"]
+    plain = {name: each for name, each in tensors.items() if name.startswith(_PLAIN)}
+    state = {name: each for name, each in tensors.items() if name not in (*plain, _NO_WEIGHTS)}
+    model = _assemble(descriptions, state)
+    attributes = {name.removeprefix(_PLAIN): each for name, each in plain.items()}
+    restore_attributes(model, attributes | header.get("attributes", {}))
+    parts, card = dict(model.items()), ModelCard(**header["card"])
+    return parts, card.describing(parts) if card.figures else card
+
+
+def write_model(
+    path: str | os.PathLike[str], parts: Mapping[str, nn.Module], card: ModelCard
+) -> None:
+    """Save named modules and their card, atomically."""
+    header, state = describe_model(parts, card)
+    for name, tensor in state.items():
+        if not (name.startswith(_PLAIN) or tensor.isfinite().all()):
+            raise ValueError(f"{path}: not saved, because {name} has NaN or infinite values")
+    tensors = {name: _shortened(each.cpu()).contiguous().clone() for name, each in state.items()}
+    tensors = tensors or {_NO_WEIGHTS: torch.zeros(1)}
+    header["sha256"] = _digest(tensors)
     write_atomically(path, safetensors.torch.save(tensors, {_KEY: json.dumps(header)}))
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]:
-    """The named modules of a file, in float32 on the CPU and in evaluation mode, and its card."""
+    """As `build_model`, from a model file or a checkpoint."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"{path}: no such file")
+    with own_threads(), opening(path):
+        if not is_checkpoint(path):
+            return build_model(*_read_safetensors(path))
+        with Path(path).open("rb") as file:
+            return build_model(*take_model(read_checkpoint(file)))
+
+
+@contextmanager
+def opening(name: object) -> Iterator[None]:
+    """A block in which whatever is wrong with a file's contents becomes a `ModelFileError`."""
     try:
-        with own_threads(), safetensors.safe_open(os.fspath(path), "pt") as file:
-            header = json.loads((file.metadata() or {}).get(_KEY, "null"))
-            if header is None:
-                raise ValueError("its metadata names no architecture")
-            if header["format"] > FORMAT_VERSION:
-                raise ValueError(f"its format, {header['format']}, needs a newer torch_align")
-            # Copied, so that the model outlives a change to the file.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if header["sha256"] != _digest(tensors):
-            raise ValueError("its weights are damaged")
-        if header["format"] == 1:
-            header["parts"] = _from_format_1(header["parts"])
-        with own_threads():
-            tensors.pop(_NO_WEIGHTS, None)
-            plain = [name for name in tensors if name.startswith(_PLAIN)]
-            attributes = {name.removeprefix(_PLAIN): tensors.pop(name) for name in plain}
-            model = _assemble(header["parts"], tensors)
-            restore_attributes(model, attributes | header.get("attributes", {}))
-            parts, card = dict(model.items()), ModelCard(**header["card"])
-            return parts, card.describing(parts) if card.figures else card
+        yield
     except (
         safetensors.SafetensorError,
         ValueError,
@@ -117,7 +133,25 @@ def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], ModelCard]
         AttributeError,
         RuntimeError,
     ) as error:
-        raise ModelFileError(f"{path}: cannot be opened as a torch_align model: {error}") from error
+        raise ModelFileError(f"{name}: cannot be opened as a torch_align model: {error}") from error
+
+
+def _read_safetensors(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    with safetensors.safe_open(os.fspath(path), "pt") as file:
+        header = json.loads((file.metadata() or {}).get(_KEY, "null"))
+        if header is None:
+            raise ValueError("its metadata names no architecture")
+        _check_format(header)
+        # Copied, so that the model outlives a change to the file.
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    if header["sha256"] != _digest(tensors):
+        raise ValueError("its weights are damaged")
+    return header, tensors
+
+
+def _check_format(header: dict[str, Any]) -> None:
+    if header["format"] > FORMAT_VERSION:
+        raise ValueError(f"its format, {header['format']}, needs a newer torch_align")
 
 
 def _from_format_1(value: Any) -> Any:

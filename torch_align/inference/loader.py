@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -25,8 +26,9 @@ def load(
     """Open a shipped model by name, or a model file. Nothing is downloaded.
 
     Args:
-        model: One of `MODEL_NAMES`, or the path of our model file, of dlib's .dat file, or of a
-            folder with the published MTCNN's pnet.pt, rnet.pt and onet.pt.
+        model: One of `MODEL_NAMES`, or the path of our model file, of a training's checkpoint, of
+            dlib's .dat file, or of a folder with the published MTCNN's pnet.pt, rnet.pt
+            and onet.pt.
         device: Where the model runs, and where its results are.
         detector: Replaces the file's detector, or the one that ships; see `Aligner`.
 
@@ -57,5 +59,12 @@ def _open(model: str | os.PathLike[str], detector: DetectorLike | None) -> Align
     parts, card = read_model(path)
     if not isinstance(parts.get("landmarker"), Landmarker):
         raise ModelFileError(f"{path}: holds no landmark model; a detector goes in `detector=`")
+    return aligner_of(parts, card, detector)
+
+
+def aligner_of(
+    parts: dict[str, Any], card: ModelCard, detector: DetectorLike | None = None
+) -> Aligner:
+    """From a model file's parts, with this detector in place of theirs."""
     chosen = parts.get("detector") if detector is None else detector
     return Aligner(parts["landmarker"], chosen, card, parts.get("judge"))

@@ -58,7 +58,7 @@ class ForestSolver(torch.optim.Optimizer):
             )
         self.shrinkage, self.candidates, self.closeness = shrinkage, candidates, closeness
         self.ferns = ferns
-        super().__init__([{"params": [forest.thresholds]} for forest in forests], {})
+        super().__init__([{"params": [forest.thresholds]} for forest in forests], {"lr": shrinkage})
         self._values: list[Array] = []
         self._steps: list[Array] = []
 

@@ -118,7 +118,8 @@ class RidgeSolver(torch.optim.Optimizer):
             raise ValueError(f"ridge must be {len(regressors)} values over 0, not {list(ridge)}")
         self.regressors = list(regressors)
         pairs = zip(regressors, ridge, strict=True)
-        super().__init__([{"params": [*r.parameters()], "ridge": value} for r, value in pairs], {})
+        groups = [{"params": [*r.parameters()], "ridge": value} for r, value in pairs]
+        super().__init__(groups, {"lr": 1.0})  # For monitors: a step goes all the way.
 
     @torch.no_grad()
     def add(

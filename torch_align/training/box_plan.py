@@ -1,9 +1,10 @@
 """The boxes that a run trains from, so that its model works from a detector's too."""
 
+import json
 import zlib
 from collections.abc import Iterable
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from torch_align.geometry.schemes import Scheme
 from torch_align.images.picture import Picture
 from torch_align.inference.detectors import DetectorLike, as_detector
 from torch_align.models import Cascade, Detector, NoDetector, WholePictureDetector
+from torch_align.models.registry import construct, describe
 from torch_align.solvers.starting_boxes import BoxKind, detection_of, implies_face_boxes
 
 # Pictures that the detector sees, and the share in which it must find the points' face.
@@ -63,6 +65,16 @@ class BoxPlan(NamedTuple):
         if kind is None:
             rank_zero_info("The labels' boxes are a poor start: training from the detector's kind")
         return cls(kind or detectors, scheme, kind is None)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Tensors and plain data, for a checkpoint."""
+        return self._asdict() | {"kind": [*self.kind], "scheme": json.dumps(describe(self.scheme))}
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "BoxPlan":
+        """What `as_dict` was called on."""
+        kind = BoxKind(*(tensor.cpu() for tensor in fields["kind"]))
+        return cls(kind, construct(json.loads(fields["scheme"])), fields["replace_all"])
 
     def __call__(self, points: Tensor, boxes: Tensor, scheme: Scheme, training: bool) -> Tensor:
         """The (N, 4) boxes to use for a set's (N, L, 2) points in `scheme`, given its own."""

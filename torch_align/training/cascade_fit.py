@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import cast
+from typing import Any, ClassVar
 
 import torch
-from lightning.pytorch.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 
 from torch_align.arrays import Array
+from torch_align.formats.model_card import ModelCard
 from torch_align.geometry.jitter import Jitter
 from torch_align.images.picture import Picture
 from torch_align.models import Cascade
@@ -35,12 +35,28 @@ class CascadeFit(LandmarkFit):
         normaliser: For the validation error; by default the scheme's first.
     """
 
+    model_argument = "cascade"
+    setting_classes: ClassVar[tuple[type, ...]] = (Jitter,)
+
     def __init__(self, cascade: Cascade, jitter: Jitter, normaliser: str | None = None) -> None:
         super().__init__(cascade.scheme, normaliser)
         self.cascade, self.jitter, self._is_new = cascade, jitter, False
 
+    @property
+    def landmarker(self) -> Cascade:
+        return self.cascade
+
+    def settings(self) -> dict[str, Any]:
+        return {"jitter": self.jitter, "normaliser": self.normaliser}
+
+    @classmethod
+    def model_arguments(cls, parts: dict[str, Any], card: ModelCard) -> dict[str, Any]:
+        if "detector" in parts:
+            parts["landmarker"].default_detector = type(parts["detector"])
+        return super().model_arguments(parts, card)
+
     def parts(self) -> dict[str, nn.Module]:
-        parts: dict[str, nn.Module] = {"landmarker": self.cascade}
+        parts = super().parts()
         if self.cascade.default_detector:
             parts["detector"] = self.cascade.default_detector()
         return parts
@@ -57,10 +73,6 @@ class CascadeFit(LandmarkFit):
         errors = 100 * samples.errors() / self.cascade.reference_size
         name, error = "train/error_before_stage", errors.mean().nan_to_num()
         self.log(name, error, on_step=False, on_epoch=True, sync_dist=True, batch_size=len(errors))
-
-    def step_solver(self, **options: object) -> None:
-        """Solve through Lightning's wrapper, which counts the step."""
-        cast(LightningOptimizer, self.optimizers()).step(None, **options)
 
     def setup(self, stage: str) -> None:
         # Before a checkpoint is loaded, so that a resumed run plans the same boxes.
@@ -96,7 +108,7 @@ class CascadeFit(LandmarkFit):
         if not cascade.reference.any():
             for batch in self.training_batches():
                 own = slice(None) if batch.sources is None else batch.sources == 0
-                parts += gather((batch.points[own], batch.boxes[own]))
+                parts += gather((batch.points[own].cpu(), batch.boxes[own].cpu()))
                 if sum(len(points) for points, _ in parts) >= _FACES_FOR_REFERENCE:
                     break
             cascade.set_shapes(*map(torch.cat, zip(*parts, strict=True)))

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -77,6 +77,10 @@ class ClosedFormFit(CascadeFit):
     @property
     def epochs(self) -> int:
         return len(self.cascade.stages)
+
+    def settings(self) -> dict[str, Any]:
+        names = "ridge", "starts", "robustness", "locality"
+        return super().settings() | {name: getattr(self, name) for name in names}
 
     def configure_optimizers(self) -> RidgeSolver:
         self._solver = RidgeSolver([*map(_layer, self.cascade.stages)], self.ridge)

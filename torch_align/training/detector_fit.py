@@ -1,23 +1,24 @@
 """Training the face detector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from lightning import LightningModule
 from lightning.pytorch.callbacks import Timer
 from torch import Tensor
 
 from torch_align.data.scenes import Scene
 from torch_align.evaluation.detection import DetectionTally
-from torch_align.images.picture import Picture
-from torch_align.models.detectors.base import DEFAULT_MIN_FACE
+from torch_align.images.picture import ImageLike, Picture
+from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Detections
 from torch_align.models.detectors.face_detector import FaceDetector
 from torch_align.models.part import channels_last, check_range
 from torch_align.solvers.detector_loss import detector_losses
 from torch_align.solvers.muon import MuonAdamW
 from torch_align.solvers.resnet_start import start_from_resnet
+from torch_align.training.averaging import averaging_callback
 from torch_align.training.detector_thresholds import set_thresholds
+from torch_align.training.fit import Fit
 
 _WARM_UP, _DECAY = 0.01, 0.7
 
@@ -34,7 +35,7 @@ def detection_losses(
     return losses
 
 
-class DetectorFit(LightningModule):
+class DetectorFit(Fit):
     """Trains a `FaceDetector`, and sets its thresholds on the validation scenes.
 
     Args:
@@ -49,6 +50,8 @@ class DetectorFit(LightningModule):
         resnet: A safetensors file of a ResNet-18, which the last verifier starts anew from. It
             then learns at a sixth of the rate.
     """
+
+    model_argument = "detector"
 
     def __init__(
         self,
@@ -75,10 +78,34 @@ class DetectorFit(LightningModule):
         self._thresholds_step = -1
 
     def parts(self) -> dict[str, Any]:
-        """The modules that go into the model's file."""
         return {"detector": self.detector}
 
+    def settings(self) -> dict[str, Any]:
+        names = "learning_rate", "weight_decay", "false_per_scene", "networks"
+        return {name: getattr(self, name) for name in names} | {"passed_on": [*self.passed_on]}
+
+    def forward(self, images: Iterable[ImageLike]) -> list[Detections]:
+        """Find the faces, without gradients.
+
+        Args:
+            images: (B, C, H, W) in [0, 1], or B pictures as `Aligner.predict` takes them.
+
+        Returns:
+            Each one's (N, 4) boxes and (N,) scores.
+        """
+        return [self.detector.find_faces(Picture.of(image)) for image in images]
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> list[Detections]:
+        """`forward` of a batch of images, or of the data module's scene."""
+        return self([batch.path] if isinstance(batch, Scene) else batch)
+
+    def rehearse(self, batch: dict[int, tuple[Tensor, Tensor]], seed: int) -> None:
+        detection_losses(
+            self.detector.train(), self.transfer_batch_to_device(batch, self.device, 0)
+        )
+
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         if self.resnet and stage == "fit":
             start_from_resnet(self.detector.networks[-1], self.resnet)
 
@@ -119,7 +146,7 @@ class DetectorFit(LightningModule):
     def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
         return (
             batch
-            if isinstance(batch, Scene)
+            if isinstance(batch, Scene) or self.trainer.predicting
             else super().transfer_batch_to_device(batch, device, index)
         )
 
@@ -128,10 +155,23 @@ class DetectorFit(LightningModule):
             self.test_step(scene, batch_idx)
         elif not self.trainer.sanity_checking:
             self._scenes.append(scene)
+            # By the epoch's end, averaged weights have been swapped out again.
+            if [len(self._scenes)] == self.trainer.num_val_batches:
+                self._set_thresholds()
+
+    def _set_thresholds(self) -> None:
+        scenes, self._scenes = self._scenes, []
+        if scenes:
+            self._thresholds_step = self.global_step
+            self._tally = set_thresholds(
+                self.detector, scenes, self.passed_on, self.false_per_scene
+            )
 
     def on_train_end(self) -> None:
+        super().on_train_end()
         data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if self._thresholds_step != self.global_step and (scenes := list(data.val_dataloader())):
+        is_stale = self._thresholds_step != self.global_step or averaging_callback(self.trainer)
+        if is_stale and (scenes := list(data.val_dataloader())):
             set_thresholds(self.detector, scenes, self.passed_on, self.false_per_scene)
 
     def test_step(self, scene: Scene, batch_idx: int) -> None:
@@ -139,12 +179,7 @@ class DetectorFit(LightningModule):
         self._tally.add(*found, torch.from_numpy(scene.boxes))
 
     def on_validation_epoch_end(self) -> None:
-        scenes, self._scenes = self._scenes, []
-        if scenes:
-            self._thresholds_step = self.global_step
-            self._tally = set_thresholds(
-                self.detector, scenes, self.passed_on, self.false_per_scene
-            )
+        self._set_thresholds()
         self._log_tally("validation")
 
     def on_test_epoch_end(self) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from torch_align.geometry.boxes import box_size
@@ -52,25 +52,25 @@ class ExpertsFit(LandmarkFit):
     votes, so that the view with the highest fitness is the one with the lowest error.
 
     Args:
-        views: The trained cascades.
+        views: The trained cascades, or a model whose experts are solved anew.
         starts: Over 1, each runs from this many starts, with restarts.
         window: As for `PatchExperts`.
         samples: Likewise.
     """
 
+    model_argument = "views"
+
     def __init__(
-        self, views: list[TrainedView], starts: int = 1, window: float = 0.3, samples: int = 15
+        self,
+        views: list[TrainedView] | MultiView,
+        starts: int = 1,
+        window: float = 0.3,
+        samples: int = 15,
     ) -> None:
         super().__init__(IBUG68, BOX_NORMALISER)
-        parts = []
-        for view in views:
-            if not isinstance(cascade := load(view.model).landmarker, Cascade):
-                raise TypeError(
-                    f"{view.model}: a view needs a Cascade, not a {type(cascade).__name__}"
-                )
-            experts = PatchExperts(view.points, window, samples)
-            parts.append(ViewModel(view.yaw, cascade, experts, starts))
-        self.model = MultiView(parts)
+        if not isinstance(views, MultiView):
+            views = MultiView([_view_model(view, starts, window, samples) for view in views])
+        self.model = views
         self.automatic_optimization = False
         self._seen: list[list[Tensor]] = []
 
@@ -78,11 +78,9 @@ class ExpertsFit(LandmarkFit):
     def epochs(self) -> int:
         return 2
 
-    def parts(self) -> dict[str, nn.Module]:
-        return {"landmarker": self.model}
-
-    def shapes(self, batch: Batch) -> Tensor:
-        return self.model(batch.images, batch.boxes)[None]
+    @property
+    def landmarker(self) -> MultiView:
+        return self.model
 
     def setup(self, stage: str) -> None:
         if self.trainer.world_size > 1:
@@ -94,7 +92,7 @@ class ExpertsFit(LandmarkFit):
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         self.model.eval()
-        batch = self.checked(batch)
+        batch = self.checked(batch).with_labels_on("cpu")
         generator = torch.Generator().manual_seed(self.step_seed(batch_idx))
         with self.full_precision():
             self._seen.append(
@@ -107,6 +105,7 @@ class ExpertsFit(LandmarkFit):
                 else:
                     for view, patches in zip(self.model.views, columns, strict=True):
                         _solve_experts(view, patches)
+                self.step_solver()  # Lightning writes no checkpoint until it has counted a step.
                 self.finish_epoch()
 
     def _patches(self, batch: Batch, generator: torch.Generator) -> list[Tensor]:
@@ -121,7 +120,8 @@ class ExpertsFit(LandmarkFit):
         columns = []
         for view in self.model.views:
             own = np.flatnonzero(abs(abs(yaws) - view.yaw) <= _REACH + (view.yaw >= 90) * 10)
-            shapes, sizes = points[own][:, view.template], box_size(boxes[own]).view(-1, 1, 1)
+            shapes = points[own][:, view.template].to(self.device)
+            sizes = box_size(boxes[own]).view(-1, 1, 1).to(self.device)
             pyramid = view.pyramid([images[i] for i in own], boxes[own].numpy(force=True))
             tried = []
             for low, high in ((0, _NEAR), *[_FAR] * _NEGATIVES):
@@ -139,7 +139,8 @@ class ExpertsFit(LandmarkFit):
         """Every view's (B, V) error, and then each one's experts' logits."""
         results = self.model.every_view(batch.images, batch.boxes)
         points = completed(results.points.flatten(0, 1)).view_as(results.points).transpose(0, 1)
-        errors = normalised_errors(points, batch.points, batch.boxes, IBUG68, BOX_NORMALISER)
+        labels, boxes = batch.points.to(points), batch.boxes.to(points)
+        errors = normalised_errors(points, labels, boxes, IBUG68, BOX_NORMALISER)
         return [errors.T, *results.logits]
 
     def _weigh_votes(self, errors: Tensor, logits: list[Tensor]) -> None:
@@ -155,6 +156,12 @@ class ExpertsFit(LandmarkFit):
         minimise(
             [p for view in self.model.views for p in (view.experts.votes, view.experts.prior)], loss
         )
+
+
+def _view_model(view: TrainedView, starts: int, window: float, samples: int) -> ViewModel:
+    if not isinstance(cascade := load(view.model).landmarker, Cascade):
+        raise TypeError(f"{view.model}: a view needs a Cascade, not a {type(cascade).__name__}")
+    return ViewModel(view.yaw, cascade, PatchExperts(view.points, window, samples), starts)
 
 
 def _solve_experts(view: ViewModel, patches: Tensor) -> None:

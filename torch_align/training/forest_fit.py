@@ -1,7 +1,7 @@
 """Training a tree cascade, one stage an epoch."""
 
 import math
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch_align.solvers.batch import Batch
 from torch_align.solvers.boosting import MAX_TRAINED_PIXELS, ForestSolver
 from torch_align.solvers.observation import Samples
 from torch_align.solvers.starting_boxes import completed
-from torch_align.threads import map_threads
+from torch_align.threads import map_chunks
 from torch_align.training.cascade_fit import CascadeFit
 
 # Faces that one thread takes through the stages at a time.
@@ -71,12 +71,16 @@ class ForestFit(CascadeFit):
                 f"Pixels' count must be at most {MAX_TRAINED_PIXELS} to train, not {count}"
             )
         self.starts, self.padding = starts, padding
-        self.boosting = shrinkage, candidates, closeness, ferns
+        self.boosting: dict[str, Any] = {"shrinkage": shrinkage, "candidates": candidates}
+        self.boosting |= {"closeness": closeness, "ferns": ferns}
         self.automatic_optimization = False
 
     @property
     def epochs(self) -> int:
         return len(self.cascade.stages)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | self.boosting | {"starts": self.starts, "padding": self.padding}
 
     def setup(self, stage: str) -> None:
         if self.trainer.world_size > 1:
@@ -84,7 +88,7 @@ class ForestFit(CascadeFit):
         super().setup(stage)
 
     def configure_optimizers(self) -> ForestSolver:
-        self._solver = ForestSolver(self._forests, *self.boosting)
+        self._solver = ForestSolver(self._forests, **self.boosting)
         return self._solver
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
@@ -109,15 +113,14 @@ class ForestFit(CascadeFit):
         targets = pictures.to_units(batch.points.to(cascade.reference))
         starts = self._starts(targets, generator)
 
-        def run(first: int) -> Samples:
-            faces = slice(first, first + _CHUNK)
+        def run(faces: slice) -> Samples:
             part = pictures.part(faces).repeat_faces(self.starts)
             shapes = cascade.refine(part, starts[faces].flatten(0, 1), index)[-1]
             values = cascade.stages[index].features(part, shapes, cascade.reference)
             steps = (targets[faces].repeat_interleave(self.starts, 0) - shapes).flatten(1)
             return Samples(values, steps, steps.new_ones(len(steps)))
 
-        return Samples.join(map_threads(run, range(0, len(targets), _CHUNK)))
+        return Samples.join(map_chunks(run, len(targets), _CHUNK, targets.device))
 
     def _starts(self, targets: Tensor, generator: torch.Generator) -> Tensor:
         """(B, starts, L, 2), from the batch's own (B, L, 2) labels in box units."""

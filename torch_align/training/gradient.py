@@ -15,7 +15,7 @@ from torch_align.solvers import MuonAdamW
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.observation import remember, starting_shapes
 from torch_align.training.cascade_fit import CascadeFit
-from torch_align.training.landmark_fit import rise_and_fall
+from torch_align.training.landmark_fit import held_rate, rise_and_fall
 
 _MAX_SOURCES = 64
 # In face sizes: the sources' offsets must settle before the network has learned them.
@@ -78,6 +78,8 @@ class GradientFit(CascadeFit):
         5
     """
 
+    setting_classes = Jitter, Phase
+
     def __init__(
         self,
         cascade: Cascade,
@@ -114,6 +116,10 @@ class GradientFit(CascadeFit):
     def epochs(self) -> int:
         return sum(phase.epochs for phase in self.phases)
 
+    def settings(self) -> dict[str, Any]:
+        names = "phases", "loss", "weight_decay", "lids"
+        return super().settings() | {name: getattr(self, name) for name in names}
+
     def _check(self, phase: Phase) -> None:
         stages, learning = self.cascade.stages, self._learning(phase)
         last = len(stages) - 1
@@ -136,6 +142,8 @@ class GradientFit(CascadeFit):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
+        if stage == "fit" and not self.cascade.training:  # Lightning would warn of a loaded one.
+            self.cascade.train()
         if self.pretrained and stage == "fit":
             for each in self.cascade.stages:
                 each.features.load_pretrained(self.pretrained)
@@ -150,16 +158,18 @@ class GradientFit(CascadeFit):
                 group = {"params": [parameter], "stage": index, "gain": gain, "dtype": dtype}
                 decay = decays * self.weight_decay / gain
                 groups.append(group | {"weight_decay": decay, "orthogonal": orthogonal})
+        names = {parameter: name for name, parameter in self.named_parameters()}
+        for group in groups:  # For `LearningRateMonitor`.
+            group["name"] = names[group["params"][0]].removeprefix("cascade.")
         # A fused optimiser is trusted to skip float16's overflows itself, and Muon's part does not.
-        fused = self.trainer.precision != "16-mixed"
+        # And in mixed precision, Lightning will not clip its gradients.
+        is_clipped = dtype is not None and self.trainer.gradient_clip_val
+        fused = self.trainer.precision != "16-mixed" and not is_clipped
         return MuonAdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=fused)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         phase = self._phase_at(int(self.epochs_done))[0]
-        learning = self._learning(phase)
-        for index, stage in enumerate(self.cascade.stages):
-            if stage.training != (index in learning):
-                stage.train(index in learning)
+        learning = self._set_modes(phase)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.step_seed(batch_idx) + self.global_rank)
             losses = self._losses(self.checked(batch), phase, learning, self.step_seed(batch_idx))
@@ -172,6 +182,18 @@ class GradientFit(CascadeFit):
             self.finish_epoch()
         return total
 
+    def _set_modes(self, phase: Phase) -> list[int]:
+        """Only the stages that learn are in training mode. Returns their indices."""
+        learning = self._learning(phase)
+        for index, stage in enumerate(self.cascade.stages):
+            if stage.training != (index in learning):
+                stage.train(index in learning)
+        return learning
+
+    def rehearse(self, batch: Batch, seed: int) -> None:
+        for phase in self.phases:
+            self._losses(batch, phase, self._set_modes(phase), seed)
+
     def finalise(self) -> None:
         self.cascade.eval()
         learned = {index for phase in self.phases for index in self._learning(phase)}
@@ -182,7 +204,7 @@ class GradientFit(CascadeFit):
     def rate(self, epochs: float, group: dict[str, Any]) -> float:
         phase, share = self._phase_at(epochs)
         learns = group["stage"] in (*self._learning(phase), None)
-        return phase.learning_rate * rise_and_fall(share) * group["gain"] * learns
+        return held_rate(phase.learning_rate * rise_and_fall(share), group) * group["gain"] * learns
 
     def _phase_at(self, epochs: float) -> tuple[Phase, float]:
         """The phase after this many epochs, and how much of it is done."""
@@ -200,6 +222,7 @@ class GradientFit(CascadeFit):
     ) -> dict[int, Tensor]:
         cascade = self.cascade
         pyramid, shapes, batch = starting_shapes(cascade, batch, phase.starts, self.jitter, seed)
+        batch = batch.with_labels_on(shapes.device)
         with torch.no_grad():
             shapes = cascade.refine(pyramid, shapes, learning[0])[-1]
         offsets: Tensor | float = 0.0

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -13,11 +14,12 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from torch_align.data.boxes import stacked_points
 from torch_align.formats.model_card import ModelCard
+from torch_align.geometry.jitter import Jitter
 from torch_align.geometry.schemes import SCHEMES
 from torch_align.images.picture import Picture
 from torch_align.inference.aligner import Aligner
-from torch_align.inference.loader import load
-from torch_align.models import Cascade
+from torch_align.inference.loader import aligner_of, load
+from torch_align.models import Cascade, NoDetector
 from torch_align.solvers import DeltaR
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.detector_update import SoughtFaces, taught_detector
@@ -41,6 +43,7 @@ class _UndoOnError(Callback):
     def on_exception(self, trainer: Trainer, module: LightningModule, _: BaseException) -> None:
         if self._before is not None:
             module.load_state_dict(self._before)
+            vars(module).pop("_taught", None)
 
 
 class IncrementalFit(CascadeFit):
@@ -51,26 +54,29 @@ class IncrementalFit(CascadeFit):
     an interruption puts the model back as it was.
 
     Args:
-        model: A cascade, which is updated in place, or the name or file of a model to load.
-            With a `LandmarkDataModule`, a loaded model's detector learns the faces too.
+        model: A cascade or an `Aligner`, which is updated in place, or the name or file of a
+            model. With a `LandmarkDataModule`, a whole model's detector learns the faces too.
         rule: The learning rate, the passes, and what is remembered.
         normaliser: For the validation error; by default the scheme's first.
 
     Attributes:
-        loaded: The whole model, where a name or file was given.
+        loaded: The whole model, unless only a cascade was given.
 
     Examples:
         >>> IncrementalFit("face5", UpdateRule(passes=2)).updater.rule.passes
         2
     """
 
+    model_argument, setting_classes = "model", (Jitter, UpdateRule)
+
     def __init__(
         self,
-        model: str | Cascade,
+        model: str | Cascade | Aligner,
         rule: UpdateRule = UpdateRule(),  # noqa: B008 (it is frozen)
         normaliser: str | None = None,
     ) -> None:
-        loaded = None if isinstance(model, Cascade) else load(model)
+        model = model if isinstance(model, Cascade | Aligner) else load(model)
+        loaded = model if isinstance(model, Aligner) else None
         cascade = updatable_cascade(loaded.landmarker if loaded else cast(Cascade, model), rule)
         updater = Updater(cascade, rule, loaded.judge if loaded else None)
         super().__init__(cascade, rule.jitter, normaliser)
@@ -84,8 +90,21 @@ class IncrementalFit(CascadeFit):
     def epochs(self) -> int:
         return len(self.updater.stages)
 
+    def settings(self) -> dict[str, Any]:
+        return {"rule": self.updater.rule, "normaliser": self.normaliser}
+
+    @classmethod
+    def model_arguments(cls, parts: dict[str, Any], card: ModelCard) -> dict[str, Any]:
+        # The card gets this update anew when the module is saved.
+        return {"model": aligner_of(parts, replace(card, updates=card.updates[:-1]))}
+
     def parts(self) -> dict[str, nn.Module]:
-        return self.loaded.parts() if self.loaded else super().parts()
+        if not self.loaded:
+            return super().parts()
+        taught = self.__dict__.get("_taught", self.loaded.detector)
+        return self.loaded.parts() | (
+            {} if taught is self.loaded.detector else {"detector": taught}
+        )
 
     def card(self, run: ModelCard) -> tuple[ModelCard, dict[str, Any]]:
         if not self.loaded:
@@ -104,6 +123,7 @@ class IncrementalFit(CascadeFit):
         """An update leaves the model's kind of box as it is."""
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         # Only to spare users Lightning's warning about a loaded model's mode.
         self.train(stage == "fit")
 
@@ -143,7 +163,9 @@ class IncrementalFit(CascadeFit):
             self.loaded.detector = self.__dict__.pop("_taught", self.loaded.detector)
 
     def _check_labels(self) -> None:
-        find_faces = (lambda p: aligner.predict(p).points) if (aligner := self.loaded) else None
+        aligner = self.loaded
+        detects = aligner and not isinstance(aligner.detector, NoDetector)
+        find_faces = (lambda p: aligner.predict(p).points) if aligner and detects else None
         if data := self.data:
             faces = data.faces.required("train")
             labels = labels_for(self.cascade, stacked_points(faces), data.faces.scheme)

@@ -1,7 +1,9 @@
 """Training and calibrating the judge that scores a model's results."""
 
+import copy
+from collections.abc import Callable
 from itertools import islice
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -13,15 +15,17 @@ from torchvision.ops import box_iou
 from torch_align.data import Source
 from torch_align.evaluation.metrics import area_under_roc
 from torch_align.formats.model_card import ModelCard
-from torch_align.geometry.boxes import box_size
+from torch_align.geometry.boxes import BoxesLike, box_array, box_size
 from torch_align.geometry.faces import FACE, FIRST_POINT, GOOD, point_columns
 from torch_align.geometry.jitter import Jitter
 from torch_align.images.augmentation import Augmentation, Example, cut_out
 from torch_align.inference.aligner import Aligner
-from torch_align.inference.loader import load
-from torch_align.models import Cascade, FaceDetector, Judge
+from torch_align.inference.loader import aligner_of, load
+from torch_align.models import Cascade, FaceDetector, Judge, Landmarker
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE
 from torch_align.models.detectors.face_detector import LOWEST_BAR, detections
+from torch_align.models.judge import scores_and_confidence
+from torch_align.models.landmarker import Images
 from torch_align.models.regressors.memory import TRAINED_RANK
 from torch_align.solvers import MuonAdamW, NormalEquations
 from torch_align.solvers.batch import Batch
@@ -64,6 +68,8 @@ class JudgeFit(LandmarkFit):
         'ibug68'
     """
 
+    model_argument = "model"
+
     def __init__(
         self,
         model: str | Aligner,
@@ -101,6 +107,37 @@ class JudgeFit(LandmarkFit):
     def epochs(self) -> int:
         return max(self.learning_epochs, 1)
 
+    @property
+    def landmarker(self) -> Landmarker:
+        return self.loaded.landmarker
+
+    def settings(self) -> dict[str, Any]:
+        names = "learning_rate", "calibration_copies"
+        return {"epochs": self.learning_epochs} | {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def model_arguments(cls, parts: dict[str, Any], card: ModelCard) -> dict[str, Any]:
+        return {"model": aligner_of(parts, card), "judge": parts["judge"]}
+
+    def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """The landmarker is no submodule, but has to be on the judge's device."""
+        self.landmarker._apply(function)
+        return super()._apply(function, recurse)
+
+    def forward(self, images: Images, boxes: BoxesLike) -> tuple[Tensor, Tensor]:
+        """Find one face's points in each image, and score them, without gradients.
+
+        Args:
+            images: (B, C, H, W) in [0, 1], or B (C, H, W) images of any sizes.
+            boxes: (B, 4) x0, y0, x1, y1.
+
+        Returns:
+            (B, L, 2) points and their (B,) scores.
+        """
+        points, logits, *_ = self.landmarker.locate([*images], box_array(boxes), judge=self.judge)
+        assert logits is not None
+        return points, scores_and_confidence(logits)[0].to(points)
+
     def parts(self) -> dict[str, nn.Module]:
         return self.loaded.parts()
 
@@ -108,7 +145,7 @@ class JudgeFit(LandmarkFit):
         return "judge", self.judge
 
     def card(self, run: ModelCard) -> tuple[ModelCard, dict[str, Any]]:
-        card = self.loaded.card.describing(self.parts())
+        card = copy.deepcopy(self.loaded.card.describing(self.parts()))
         card.recipe["judge"] = run.recipe
         return card, card.figures.setdefault("judge", {})
 
@@ -124,7 +161,7 @@ class JudgeFit(LandmarkFit):
             raise ValueError("a judge trains in one process, on a LandmarkDataModule")
         super().on_train_start()
         self._calibration_data = data.varied_validation(self.calibration_copies)
-        self.loaded.to(self.device).eval()
+        self.loaded.eval()
         reader, cascade = self.judge.reader, self.loaded.landmarker
         if not reader.reference.any():
             if not self.learning_epochs or not isinstance(cascade, Cascade):

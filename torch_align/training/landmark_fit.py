@@ -3,16 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
-from lightning import LightningModule
+from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader, IterableDataset
 
 from torch_align.data import LandmarkDataModule
@@ -20,17 +18,22 @@ from torch_align.data.boxes import stacked_boxes, stacked_points, with_boxes
 from torch_align.data.loading import current_seed
 from torch_align.evaluation.metrics import summarise
 from torch_align.formats.labels.labels import LabelledFace, Split
-from torch_align.formats.model_card import ModelCard
+from torch_align.geometry.boxes import BoxesLike
 from torch_align.geometry.errors import failure_threshold, normalised_errors
 from torch_align.geometry.schemes import Scheme
 from torch_align.images.picture import Picture
+from torch_align.models import Landmarker
+from torch_align.models.landmarker import Images
 from torch_align.ops.precision import without_autocast
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.distributed import gather
+from torch_align.training.averaging import averaging_callback, is_stochastic
 from torch_align.training.box_plan import SAMPLE, BoxPlan, face_boxes
+from torch_align.training.fit import Fit
 from torch_align.training.report import FitReport
 
 _WARM_UP = 0.03
+_BOX_PLAN = "torch_align_boxes"
 
 
 def rise_and_fall(share: float) -> float:
@@ -38,7 +41,12 @@ def rise_and_fall(share: float) -> float:
     return max(0, min(share / _WARM_UP, (1 - share) / (1 - _WARM_UP)))
 
 
-class LandmarkFit(LightningModule):
+def held_rate(rate: float, group: dict[str, Any]) -> float:
+    """This rate, until `StochasticWeightAveraging` starts and gives the group its own."""
+    return group.get("swa_lr", rate)
+
+
+class LandmarkFit(Fit):
     """The base of the LightningModules that train on `Batch`es.
 
     Each has a plan of some `epochs`, and stops the Trainer when they are done.
@@ -57,35 +65,51 @@ class LandmarkFit(LightningModule):
         self._report = FitReport(scheme)
         self.register_buffer("epochs_done", torch.tensor(0))
         self.box_plan: BoxPlan | None = None
-        self._schedule: LambdaLR | None = None
 
     @property
     def epochs(self) -> int:
         """How many the training takes."""
         raise NotImplementedError
 
-    def parts(self) -> dict[str, nn.Module]:
-        """The modules that go into the model's file."""
+    @property
+    def landmarker(self) -> Landmarker:
+        """What finds the points."""
         raise NotImplementedError
 
-    def learning_part(self) -> tuple[str, nn.Module]:
-        """The one of `parts` that is trained, with its name."""
-        return "landmarker", self.parts()["landmarker"]
+    def parts(self) -> dict[str, nn.Module]:
+        return {"landmarker": self.landmarker}
 
-    def card(self, run: ModelCard) -> tuple[ModelCard, dict[str, Any]]:
-        """The model's card, given this run's own, and the place in it for this run's figures."""
-        return run, run.figures
+    def forward(self, images: Images, boxes: BoxesLike) -> Any:
+        """Find one face's points in each image, as an `Aligner` does when it is called.
+
+        Args:
+            images: (B, C, H, W) in [0, 1], or B (C, H, W) images of any sizes.
+            boxes: (B, 4) x0, y0, x1, y1.
+
+        Returns:
+            (B, L, 2)
+        """
+        return self.landmarker.run(images, boxes)
+
+    def predict_step(self, batch: Sequence[Any], batch_idx: int, dataloader_idx: int = 0) -> Any:
+        """`forward` of a training's kind of batch, or of just its images and boxes."""
+        with self.full_precision():
+            return self(batch[0], batch[1 if len(batch) == 2 else 2])
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
+        """It stays where it is. A step cuts out the faces there, and copies them all at once."""
+        return batch
 
     def finalise(self) -> None:
         """The work that follows the last step, however early that is."""
 
     def rate(self, epochs: float, group: dict[str, Any]) -> float:
         """The learning rate of one of the optimiser's groups, after this many epochs."""
-        return self.learning_rate * rise_and_fall(epochs / self.epochs)
+        return held_rate(self.learning_rate * rise_and_fall(epochs / self.epochs), group)
 
     def shapes(self, batch: Batch) -> Tensor:
         """The (stages, B, L, 2) shapes on the way to the model's result, which is the last."""
-        raise NotImplementedError
+        return self(batch.images, batch.boxes)[None]
 
     @property
     def data(self) -> LandmarkDataModule | None:
@@ -178,37 +202,67 @@ class LandmarkFit(LightningModule):
         return with_boxes(faces, self.box_plan(points, given, scheme, split == "train"))
 
     def setup(self, stage: str) -> None:
+        trainer, limit = self.trainer, self.trainer.max_epochs or 0
+        # SWA starts at a share of the Trainer's epochs, and gives its result only after the last.
+        if stage == "fit" and is_stochastic(trainer) and not 0 <= limit <= self.epochs:
+            trainer.fit_loop.max_epochs = self.epochs
+        super().setup(stage)
         if stage == "fit":
             self.box_plan = self.plan_boxes() if self.data else None
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[_BOX_PLAN] = self.box_plan and self.box_plan.as_dict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if not self.is_fitting and (plan := checkpoint.get(_BOX_PLAN)):  # A fit makes its own.
+            self.box_plan = BoxPlan.from_dict(plan)
+
     def on_train_start(self) -> None:
+        super().on_train_start()
+        trainer = self.trainer
+        if self.finished and not trainer.ckpt_path:
+            rank_zero_warn("this module's epochs are done: give its model to a new one to go on")
         if not self.data:
             self.box_plan = self.plan_boxes()
-        if self.automatic_optimization:
-            self._schedule = self._new_schedule()
-
-    def _new_schedule(self) -> LambdaLR:
-        """Made only now, when the epoch's length and a checkpoint's progress are known."""
-        trainer, optimiser = self.trainer, self.trainer.optimizers[0]
+        if not self.automatic_optimization:
+            return
         if math.isinf(trainer.num_training_batches):
             raise ValueError(
                 f"{type(self).__name__} needs a loader with a length, or limit_train_batches"
             )
+        # Only now are the epoch's length and a checkpoint's progress known.
         steps = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
         in_epoch = trainer.global_step % steps if trainer.ckpt_path else 0
+        self._steps_an_epoch, self._steps_done = steps, int(self.epochs_done) * steps + in_epoch
+        self._set_rates()
 
-        def rate(group: dict[str, Any], step: int) -> float:
-            return self.rate((step + 0.5) / steps, group)
+    def _set_rates(self) -> None:
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = self.rate((self._steps_done + 0.5) / self._steps_an_epoch, group)
 
-        for group in optimiser.param_groups:
-            group["initial_lr"] = 1.0
-        rates = [partial(rate, group) for group in optimiser.param_groups]
-        return LambdaLR(optimiser, [*rates], int(self.epochs_done) * steps + in_epoch - 1)
+    def on_train_epoch_start(self) -> None:
+        if self.automatic_optimization:  # SWA may just have started.
+            self._set_rates()
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)
-        if self._schedule:
-            self._schedule.step()
+        self._steps_done += 1
+        self._set_rates()
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        """SWA's scheduler takes no steps: it would give every group one rate, learning or not."""
+
+    def step_solver(self, **options: object) -> None:
+        """Solve through Lightning's wrapper, which counts the step."""
+        # float16's scaler refuses a step without gradients.
+        plugin: Any = self.trainer.precision_plugin
+        scaler, plugin.scaler = getattr(plugin, "scaler", None), None
+        try:
+            cast(LightningOptimizer, self.optimizers()).step(None, **options)
+        finally:
+            plugin.scaler = scaler
 
     def step_seed(self, batch_idx: int) -> int:
         """Depends on the run's seed and this step alone, so that a resumed run draws the same."""
@@ -231,10 +285,11 @@ class LandmarkFit(LightningModule):
                 self.finalise()
 
     def on_train_end(self) -> None:
-        self._schedule = None
-        if not self.finished:
+        super().on_train_end()
+        if not self.finished or averaging_callback(self.trainer):  # The average is new here.
             with self.full_precision():
                 self.finalise()
+        if not self.finished:
             done = f"{int(self.epochs_done)} of {self.epochs} epochs"
             rank_zero_warn(f"the training ended after only {done}: resume it to do the rest")
 
@@ -243,6 +298,7 @@ class LandmarkFit(LightningModule):
         if not self.trainer.sanity_checking:
             with self.full_precision():
                 shapes = self.shapes(batch)
+            shapes, batch = shapes.cpu(), batch.with_labels_on("cpu")
             labels = batch.targets(shapes[-1], scheme)
             errors = normalised_errors(shapes, labels, batch.boxes, scheme, self.normaliser)
             self._report.add(batch, shapes[-1], errors)

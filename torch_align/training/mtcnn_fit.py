@@ -1,10 +1,10 @@
 """Training MTCNN's three nets."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import cross_entropy, smooth_l1_loss
 from torchvision.ops import box_iou
 
@@ -70,6 +70,8 @@ class MTCNNFit(LandmarkFit):
         3
     """
 
+    model_argument = "mtcnn"
+
     def __init__(
         self,
         mtcnn: MTCNN,
@@ -90,11 +92,12 @@ class MTCNNFit(LandmarkFit):
     def nets(self) -> tuple[Net, ...]:
         return self.mtcnn.pnet, self.mtcnn.rnet, self.mtcnn.onet
 
-    def parts(self) -> dict[str, nn.Module]:
-        return {"landmarker": self.mtcnn}
+    @property
+    def landmarker(self) -> MTCNN:
+        return self.mtcnn
 
-    def shapes(self, batch: Batch) -> Tensor:
-        return self.mtcnn(batch.images, batch.boxes)[None]
+    def settings(self) -> dict[str, Any]:
+        return {"epochs": self.epochs, "learning_rate": self.learning_rate}
 
     def configure_optimizers(self) -> MuonAdamW:
         layers = [
@@ -104,7 +107,7 @@ class MTCNNFit(LandmarkFit):
         return MuonAdamW.over(hidden, self.parameters(), decay=0.05)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        batch, losses = self.checked(batch), {}
+        batch, losses = self.checked(batch).with_labels_on("cpu"), {}
         with self.full_precision(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.step_seed(batch_idx) + self.global_rank)
             if batch_idx == 0 and self.scenes:
@@ -129,9 +132,13 @@ class MTCNNFit(LandmarkFit):
         half = half * (1.3 * noise[:, 2:]).clamp(-1.2, 0.5).exp()
         windows = torch.cat((centres - half, centres + half), 1).round()
         pairs = zip(batch.images, windows.split(len(strays)), strict=True)
-        pixels = torch.cat([cut_windows(self.mtcnn.pixels(i), own, side) for i, own in pairs])
+        # Cut on the host, so that they reach the device in one copy.
+        pixels = torch.cat(
+            [cut_windows(self.mtcnn.pixels(i, "cpu"), own, side) for i, own in pairs]
+        )
         overlaps = box_iou(windows, squares).diagonal()
-        parts = [_labelled(pixels, windows, overlaps, faces.boxes, faces.points)]
+        labelled = _labelled(pixels, windows, overlaps, faces.boxes, faces.points)
+        parts = [Windows(*(column.to(self.device) for column in labelled))]
         for mined in self._mined[index]:
             rows = torch.randint(
                 len(mined.pixels), (round(_MINED_SHARES[index] * len(batch.images)),)
