@@ -82,7 +82,7 @@ class Fit(LightningModule):
         """Run the layers that learn, in training mode, for their running statistics."""
 
     @classmethod
-    def load_from_checkpoint(
+    def load_from_checkpoint(  # type: ignore[override]
         cls,
         checkpoint_path: str | os.PathLike[str] | IO[bytes],
         map_location: Any = None,

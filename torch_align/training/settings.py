@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 _CLASS = "class"
@@ -14,7 +14,8 @@ def encode_settings(settings: Mapping[str, Any]) -> dict[str, str]:
     def plain(value: Any) -> Any:
         if hasattr(value, "tolist"):
             return value.tolist()
-        return {_CLASS: type(value).__name__, **(vars(value) if is_dataclass(value) else {})}
+        names = [field.name for field in fields(value)] if is_dataclass(value) else []
+        return {_CLASS: type(value).__name__} | {name: getattr(value, name) for name in names}
 
     return {name: json.dumps(value, default=plain) for name, value in settings.items()}
 
@@ -23,9 +24,9 @@ def decode_setting(name: str, text: str, classes: Iterable[type]) -> Any:
     """What one was before `encode_settings`. Only these dataclasses are called."""
     known = {cls.__name__: cls for cls in classes}
 
-    def make(fields: dict[str, Any]) -> Any:
-        if (kind := fields.pop(_CLASS)) not in known:
+    def make(values: dict[str, Any]) -> Any:
+        if (kind := values.pop(_CLASS)) not in known:
             raise ValueError(f"its {name} holds a {kind}: pass `{name}=` too")
-        return known[kind](**fields)
+        return known[kind](**values)
 
     return json.loads(text, object_hook=make)
