@@ -57,6 +57,7 @@ def fit(cartoons, tmp_path, monkeypatch, capsys):
             "data": {"class_path": "torch_align.LandmarkDataModule", "init_args": data},
             "trainer": {"logger": False, "callbacks": list(callbacks)},
             "output": "model.safetensors",
+            "licence": "Ours",
         }
         (tmp_path / "mine.yaml").write_text(yaml.safe_dump(config))
         return main(["fit", "--config", "mine.yaml"]), capsys.readouterr().err
@@ -80,12 +81,14 @@ def test_a_signal_gives_its_status_and_no_model(fit, tmp_path, number):
     assert not (tmp_path / "model.safetensors").exists()
 
 
-def test_a_part_from_the_current_folder_trains_until_it_is_stopped_early(fit):
+def test_a_part_from_the_current_folder_trains_until_it_is_stopped_early(fit, tmp_path):
     stopping = part("EarlyStopping", monitor="validation/nme", stopping_threshold=1e9)
     stage = {"regressor": part("folder_parts.FolderRegressor", width=7)}
     with pytest.warns(UserWarning, match="only 1 of 40 epochs"):
         assert fit("GradientFit", stage, [stopping])[0] == 0
     assert torch_align.load("model.safetensors").landmarker.stages[0].regressor.width == 7
+    checkpoint = torch_align.load(next(tmp_path.rglob("*.ckpt")))
+    assert (checkpoint.landmarker.stages[0].regressor.width, checkpoint.card.licence) == (7, "Ours")
 
 
 def test_a_plain_module_is_a_regressor_in_a_config(fit, cartoons):

@@ -17,7 +17,7 @@ from torch_align.images.drawing import draw, save_picture
 from torch_align.images.picture import IMAGE_SUFFIXES, Picture
 from torch_align.images.video import VIDEO_SUFFIXES
 from torch_align.inference.aligner import check_limits
-from torch_align.threads import map_ahead, thread_count
+from torch_align.threads import map_ahead, threads_for
 
 # Each thread holds a decoded picture and the detector's maps of it.
 _MAX_THREADS = 16
@@ -70,7 +70,7 @@ class PictureJob:
         for path, error in self.inputs.failures:
             writer.write(self._failure("image", path, error))
         paths = self.inputs.pictures
-        threads = min(thread_count(), len(paths) or 1, _MAX_THREADS)
+        threads = min(threads_for(self.options.device), len(paths) or 1, _MAX_THREADS)
         records = map_ahead(lambda path: self._picture(path, writer), paths, threads)
         is_quiet = len(paths) < 2 or None
         for record in tqdm(

@@ -36,7 +36,7 @@ from torch_align.solvers.detector_update import SoughtFaces, taught_detector
 from torch_align.solvers.given_faces import GivenFaces, labels_for
 from torch_align.solvers.new_faces import UPDATE_AUGMENTATION, learn_faces
 from torch_align.solvers.update import UpdateRule
-from torch_align.threads import map_ahead, own_threads
+from torch_align.threads import map_ahead, own_threads, threads_for
 
 # Below this the detector enlarges the picture more than twice over, and finds little for it.
 SMALLEST_MIN_FACE = 12
@@ -218,7 +218,8 @@ class Aligner(nn.Module):
         with own_threads():
             # A user's function need not be safe to share among threads, as modules are.
             is_shared = len(image) > 1 and self.detector.is_saved
-            return list(map_ahead(predict_one, indices(), None if is_shared else 1))
+            threads = threads_for(like_weights(self).device) if is_shared else 1
+            return list(map_ahead(predict_one, indices(), threads))
 
     def _predict(
         self, picture: Picture, boxes: BoxesLike | None, min_face: float, max_faces: int | None

@@ -17,7 +17,7 @@ from torch_align.solvers.batch import Batch
 from torch_align.solvers.distributed import gather, sum_in_place
 from torch_align.solvers.ridge import NormalEquations
 from torch_align.solvers.statistics import summarise
-from torch_align.threads import map_threads
+from torch_align.threads import map_chunks
 
 # Faces that one thread takes through the stages at a time.
 _CHUNK = 16
@@ -98,9 +98,8 @@ def observe(
         batch = batch._replace(weights=torch.ones(len(batch.images)))
     stage, reference = cascade.stages[index], cascade.reference
 
-    def run(first: int) -> Samples:
-        part = batch.part(slice(first, first + _CHUNK))
-        pyramid, start, part = starting_shapes(cascade, part, starts, jitter, seed)
+    def run(faces: slice) -> Samples:
+        pyramid, start, part = starting_shapes(cascade, batch.part(faces), starts, jitter, seed)
         shapes = cascade.refine(pyramid, start, index)[-1]
         if bend:
             assert part.seeds is not None
@@ -118,7 +117,8 @@ def observe(
     none = (
         reference.new_zeros(0, *size) for size in ([stage.features.length], [reference.numel()], [])
     )
-    return Samples.join(map_threads(run, range(0, len(batch.images), _CHUNK)) or [Samples(*none)])
+    parts = map_chunks(run, len(batch.images), _CHUNK, reference.device)
+    return Samples.join(parts or [Samples(*none)])
 
 
 def remember(cascade: Cascade, batches: Iterable[Batch], jitter: Jitter) -> None:

@@ -140,9 +140,9 @@ class MTCNN(Landmarker, Detector):
         self.rnet = Net(24, inputs, [(28, 3, 3), (48, 3, 3), (64, 2, 0)], 128, 2)
         self.onet = Net(48, inputs, [(32, 3, 3), (64, 3, 3), (64, 3, 2), (128, 2, 0)], 256, 3)
 
-    def pixels(self, image: Tensor | Picture) -> Tensor:
-        """A picture as the nets take it: (C, H, W) in [0, 1] on their device."""
-        like = next(self.parameters())
+    def pixels(self, image: Tensor | Picture, device: str | None = None) -> Tensor:
+        """A picture as the nets take it: (C, H, W) in [0, 1], by default on their device."""
+        like = next(self.parameters()).new_empty(0, device=device)
         image = as_tensor(image, like)
         if self.colour or len(image) == 1:
             return image.expand(3 if self.colour else 1, -1, -1)
