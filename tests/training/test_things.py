@@ -13,13 +13,16 @@ import torch_align
 from tests.helpers import FIVE_POINTS, quiet_trainer
 from torch_align import HOG, Aligner, Cascade, ClosedFormFit, Linear, Scheme, Stage
 from torch_align.cli import main
+from torch_align.data.boxes import stacked_points
 from torch_align.data.faceset import FacesInMemory
 from torch_align.geometry.boxes import extent
 from torch_align.models import NoDetector, ObjectDetector, WholePictureDetector
 from torch_align.solvers.given_faces import GivenFaces
+from torch_align.training.things.examples import Examples
 from torch_align.training.things.learn import read_things
 from torch_align.training.things.plan import make_plan
 from torch_align.training.things.shape import measure_shape
+from torch_align.training.things.stages import grow_stages
 
 FLAG = np.array([[-0.2, 0.5], [-0.2, -0.5], [0.35, -0.25], [-0.05, 0.05]])
 KITE = np.array([[0, -0.5], [0.35, -0.2], [0, 0.5], [-0.35, -0.2]])
@@ -177,10 +180,83 @@ def test_points_that_only_lie_symmetrically_are_not_paired():
     assert scheme.box_from_spread
 
 
+def test_points_in_a_line_are_not_mirrored_unless_both_sides_look_alike():
+    images, points = drawn(16, corners=KITE * (0.4, 1) - (0, 0.1))
+    assert planned(images, points[:, [0, 2]]).shape.scheme.mirror == [0, 1]
+    assert not planned(images, points[:, [1, 3]]).shape.scheme.can_mirror
+
+
+def test_shapes_with_gaps_are_joined_through_those_that_share_points():
+    images, whole = drawn(12, corners=np.vstack((FLAG, [[-0.3, 0.3]])))
+    points = whole.clone()
+    points[:4, 3:] = points[4:, :2] = torch.nan
+    with pytest.raises(ValueError, match="label one object in full"):
+        planned(images, points)
+    points[-1, 1], points[-1, 4] = whole[-1, 1], torch.nan
+    joined, expected = (torch.pdist(planned(images, each).shape.mean) for each in (points, whole))
+    torch.testing.assert_close(joined, expected, atol=0.15, rtol=0)
+
+
+def left_out_errors(images, points):
+    """(E, L) in pixels, as the cross-validation of the stages has them."""
+    torch.manual_seed(0)
+    plan, faces = (
+        planned(images, points),
+        FacesInMemory(GivenFaces(images, points), None, 0).split("train"),
+    )
+    examples = Examples.of(faces, plan.shape, plan.size)
+    with torch.no_grad():
+        _, unseen = grow_stages(plan.shape, examples, plan.jitter, plan.size)
+    return (unseen[:, 0] - examples.points).norm(dim=2)
+
+
+def test_copies_of_a_picture_do_not_vouch_for_each_other():
+    images, points = drawn(8, turn=10)
+    points += 1.5 * torch.randn(points.shape, generator=torch.Generator().manual_seed(0))
+    copies = [image.copy() for image in images for _ in range(3)]
+    # No picture tells that noise, so only a copy could.
+    assert left_out_errors(copies, points.repeat_interleave(3, 0)).mean() > 1.5
+
+
+def test_a_point_that_is_seldom_labelled_is_learned():
+    images, points = drawn(20, turn=10)
+    points[torch.arange(20) % 5 > 0, 2] = torch.nan
+    assert left_out_errors(images, points)[:, 2].nanmean() < 0.9
+
+
+@pytest.fixture
+def plan_only(monkeypatch):
+    """The plans and objects that `learn` would train on."""
+    seen = []
+
+    def record(plan, faces, kept):
+        seen.append((plan, stacked_points(faces)))
+        return Aligner(plan.shape.cascade([Stage(HOG(200), Linear())]))
+
+    monkeypatch.setattr("torch_align.training.things.learn._learn", record)
+    return seen
+
+
+def test_an_animal_from_above_keeps_its_own_left_eye(plan_only, tmp_path):
+    (images, points), names = drawn(8, corners=KITE), ["nose", "right_eye", "tail", "left_eye"]
+    write_labels(tmp_path, images, points, [f"{n}_{axis}" for n in names for axis in "xy"])
+    main(["learn", str(tmp_path), "--set-aside", "0", "--out", str(tmp_path / "a.safetensors")])
+    torch_align.learn(images, points, scheme=Scheme("mouse", names), set_aside=0)
+    assert [labels.equal(points) for _, labels in plan_only] == [True, True]
+
+
+def test_an_object_that_is_labelled_twice_is_one(plan_only):
+    images, points = drawn(8)
+    torch_align.learn([*images, images[0]], torch.cat((points, points[:1] + 1)), set_aside=0)
+    [(plan, labels)] = plan_only
+    assert plan.source == "picture"
+    torch.testing.assert_close(labels, torch.cat((points[:1] + 0.5, points[1:])))
+
+
 def test_five_numbered_points_are_no_face(tmp_path):
     images, points = drawn(4, corners=FIVE_POINTS, turn=0)
     write_labels(tmp_path, images, points, [f"{axis}{n}" for n in range(1, 6) for axis in "XY"])
-    assert read_things(tmp_path, 0, None).scheme.name == "numbered5"
+    assert read_things(tmp_path, 0, None)[1].name == "numbered5"
 
 
 def test_bad_input_is_refused():

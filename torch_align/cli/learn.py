@@ -25,8 +25,8 @@ def run(options: argparse.Namespace) -> int:
     from torch_align.training.things.learn import learn_set, read_things
 
     check_destination(options.out, "--out")
-    data = read_things(options.data, options.set_aside, options.layout)
-    aligner = learn_set(data, options.boxes, options.any_direction)
+    data, scheme = read_things(options.data, options.set_aside, options.layout)
+    aligner = learn_set(data, scheme, options.boxes, options.any_direction)
     aligner.save(options.out)
     card = aligner.card
     if options.set_aside and not card.figures:

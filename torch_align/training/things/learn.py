@@ -15,14 +15,14 @@ from torch_align.data.faceset import FaceSet, FacesInMemory
 from torch_align.formats.labels.labels import LabelledFace
 from torch_align.formats.labels.tables import LabelError
 from torch_align.formats.model_card import ModelCard
-from torch_align.geometry.boxes import BoxesLike, box_size
-from torch_align.geometry.schemes import SCHEMES, Scheme, get_scheme
+from torch_align.geometry.boxes import BoxesLike, box_size, extent
+from torch_align.geometry.schemes import BUILT_IN, SCHEMES, Scheme, get_scheme
 from torch_align.images.picture import Channels, ImageLike
 from torch_align.inference.aligner import Aligner
 from torch_align.models import HOG, Cascade, Detector, Judge, Linear, ObjectCascade, Stage
 from torch_align.models.detectors.whole_picture import WholePictureDetector
 from torch_align.models.either_hand import EitherHandHOG, EitherHandJudge, EitherHandStage
-from torch_align.models.object_cascade import object_augmentation
+from torch_align.models.object_cascade import object_augmentation, squares
 from torch_align.models.part import check_range
 from torch_align.models.registry import arguments_of
 from torch_align.solvers.given_faces import GivenFaces, PointsLike
@@ -39,6 +39,8 @@ _MAX_OBJECTS, _MAX_POINTS = 20_000, 500
 _MIN_SIZE = 4.0
 # A result is an object's if it is within this many of its sizes.
 _FOUND = 0.5
+# Labels that are within this many of its sizes of each other are one object's.
+_REPEATED = 0.05
 # The judge's window, and that for so few points that it would see little of the object.
 _JUDGES_WINDOW, _WIDE_WINDOW, _FEW_POINTS = 100.0, 200.0, 6
 
@@ -73,27 +75,38 @@ def learn(
     source, corners = (boxes, None) if isinstance(boxes, str) else (None, boxes)
     counts = None if scheme is None else [len(get_scheme(scheme))]
     given = GivenFaces(images, points, corners, channels, counts)
-    scheme = scheme or _numbered(given.points.shape[1])
-    return learn_set(FacesInMemory(given, None, set_aside, scheme), source, any_direction)
+    scheme = get_scheme(scheme or _numbered(given.points.shape[1]))
+    data = FacesInMemory(given, None, set_aside, _as_labelled(scheme))
+    return learn_set(data, scheme, source, any_direction)
 
 
-def read_things(root: Path, set_aside: float, layout: str | None) -> FaceSet:
-    """A data set whose numbered points are not taken for a face's, as any five might be."""
+def read_things(root: Path, set_aside: float, layout: str | None) -> tuple[FaceSet, Scheme]:
+    """A data set and its scheme. Numbered points are not taken for a face's, as five might be."""
     data = FaceSet(root, validation=set_aside, layout=layout)
     if data.scheme in SCHEMES.values():
         scheme = _numbered(len(data.scheme))
         numbered = FaceSet(root, validation=set_aside, scheme=scheme, layout=layout)
         with suppress(LabelError):  # The labels have a face's names.
             numbered.split("train")
-            return numbered
-    return data
+            return numbered, scheme
+    if data.scheme in BUILT_IN.values():
+        return data, data.scheme
+    own = FaceSet(root, validation=set_aside, scheme=_as_labelled(data.scheme), layout=layout)
+    return own, data.scheme
+
+
+def _as_labelled(scheme: Scheme) -> Scheme:
+    """Without pairs, a data set keeps an animal's `left_eye`, which it would swap as a face's."""
+    return scheme if scheme in BUILT_IN.values() else replace(scheme, pairs=[])
 
 
 def _numbered(count: int) -> Scheme:
     return Scheme(f"numbered{count}", [*map(str, range(count))])
 
 
-def learn_set(data: FaceSet, source: str | None, any_direction: bool | None) -> Aligner:
+def learn_set(
+    data: FaceSet, scheme: Scheme, source: str | None, any_direction: bool | None
+) -> Aligner:
     """`learn`, from all but the data's test part."""
     if source not in (None, *SOURCES):
         raise ValueError(f"boxes is {' or '.join(map(repr, SOURCES))}, not {source!r}")
@@ -104,13 +117,23 @@ def learn_set(data: FaceSet, source: str | None, any_direction: bool | None) -> 
         torch.random.fork_rng(devices=[]),
     ):
         torch.default_generator.manual_seed(0)
-        faces = [*data.split("train"), *data.split("validation")]
-        shape, points = measure_shape(
-            faces, _checked(faces, data.scheme), data.scheme, any_direction
-        )
+        kept = _once_each(data.split("train"))
+        faces = [*kept, *_once_each(data.split("validation"))]
+        shape, points = measure_shape(faces, _checked(faces, scheme), scheme, any_direction)
         faces = [replace(face, points=own) for face, own in zip(faces, points.numpy(), strict=True)]
         boxes = None if data.boxes == "points" else stacked_boxes(faces)
-        return _learn(make_plan(shape, faces, boxes, source), faces, len(data.split("train")))
+        return _learn(make_plan(shape, faces, boxes, source), faces, len(kept))
+
+
+def _once_each(faces: Sequence[LabelledFace]) -> list[LabelledFace]:
+    """A picture's one object that was labelled several times gets the mean of those labels."""
+    distinct = []
+    for objects in by_picture(faces):
+        points = stacked_points(objects)
+        gaps, size = (points - points[0]).norm(dim=2), box_size(squares(extent(points[:1])))
+        is_one = (gaps.nanmean(1) < _REPEATED * size).all()
+        distinct += [replace(objects[0], points=points.nanmean(0).numpy())] if is_one else objects
+    return distinct
 
 
 def _checked(faces: Sequence[LabelledFace], scheme: Scheme) -> Tensor:

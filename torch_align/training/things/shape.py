@@ -12,7 +12,7 @@ from torch_align.formats.labels.labels import LabelledFace
 from torch_align.geometry.boxes import box_centre, box_size, extent, in_box_units
 from torch_align.geometry.hands import fitted, hands_of, mirror_image
 from torch_align.geometry.schemes import Scheme
-from torch_align.geometry.similarity import Similarity, fit_similarity, procrustes_mean
+from torch_align.geometry.similarity import Similarity, fit_similarity
 from torch_align.geometry.symmetry import with_pairs
 from torch_align.images.augmentation import Example, cut_out
 from torch_align.images.picture import Picture
@@ -28,8 +28,11 @@ _SPREAD, _ASTRAY = math.radians(20), math.radians(60)
 _MIRROR_LINES = (0, 90, 30, 60, 120, 150)
 # An object looks symmetric if mirroring moves its mean HOG by under this share of the variance.
 _SAME_LOOK, _OBJECTS_TO_LOOK_AT = 0.5, 40
+# The window for that, and a wider one for points in a line, which may miss what lies beside it.
+_WINDOW, _LINES_WINDOW = 150, 600
 # Under this breadth for its length, a shape's extent may be too flat to be a box.
 _THIN = 0.15
+_ROUNDS = 5
 
 
 class Shape(NamedTuple):
@@ -97,8 +100,7 @@ def measure_shape(
                 mean, -angles_of(fit_similarity(mirror_image(mean), mean[scheme.mirror])) / 2
             )
         shape = shape._replace(mean=_normalised(mean), either_hand=False)
-    breadth, length = extent(_standing(mean)).view(2, 2).diff(dim=0)[0]
-    if breadth < _THIN * length and scheme.box_from_spread is None:
+    if _is_thin(mean) and scheme.box_from_spread is None:
         radius = shape.mean.var(0, correction=0).sum().sqrt().item()
         scheme = replace(scheme, box_from_spread=[1 / radius, 0.0])
     return shape._replace(scheme=scheme), points
@@ -115,17 +117,30 @@ def turned(points: Tensor, angles: Tensor) -> Tensor:
     return Similarity(axis, axis).turn(points)
 
 
-def _fullest(points: Tensor) -> Tensor:
-    return points[points.isfinite().sum((1, 2)).argmax()]
-
-
 def _mean(points: Tensor) -> Tensor:
-    return procrustes_mean(fit_similarity(points, _fullest(points))(points))
+    """`procrustes_mean` would start from each shape's own centre and size, which gaps move."""
+    mean = _whole(points)
+    for _ in range(_ROUNDS):
+        mean = fit_similarity(points, mean)(points).nanmean(0)
+    return mean - mean.mean(0)
+
+
+def _whole(points: Tensor) -> Tensor:
+    """(L, 2) the fullest shape, with its gaps filled from those that share two points with it."""
+    whole = points[points.isfinite().sum((1, 2)).argmax()]
+    while gaps := whole.isnan().sum():
+        linked = points[(points + whole)[..., 0].isfinite().sum(1) >= 2]
+        others = fit_similarity(linked, whole)(linked).nanmedian(0).values
+        whole = whole.where(whole.isfinite(), others)
+        if whole.isnan().sum() == gaps:
+            cause = "some points are never labelled together with two of the others"
+            raise ValueError(f"{cause}, so their places are unknown: label one object in full")
+    return whole
 
 
 def _hands(points: Tensor) -> Tensor:
     """(N, 1, 2) factors that give all shapes the commoner hand."""
-    mean = _mean(points * hands_of(points, _fullest(points)))
+    mean = _mean(points * hands_of(points, _whole(points)))
     hands = hands_of(points, mean)
     own, other = (
         (fitted(each, points) - points).square().nansum((1, 2))
@@ -144,6 +159,11 @@ def _standing(mean: Tensor) -> Tensor:
     return turned(mean, torch.atan2(x, y))
 
 
+def _is_thin(mean: Tensor) -> bool:
+    breadth, length = extent(_standing(mean)).view(2, 2).diff(dim=0)[0]
+    return bool(breadth < _THIN * length)
+
+
 def _normalised(mean: Tensor) -> Tensor:
     box = squares(extent(mean[None]))
     return (mean - box_centre(box)) / box_size(box)
@@ -152,7 +172,8 @@ def _normalised(mean: Tensor) -> Tensor:
 def _pairings(shape: Shape, points: Tensor) -> Iterator[Scheme]:
     """The scheme with each set of mirror pairs that the points' places allow."""
     aligned = fit_similarity(points * shape.hands(points), shape.mean)(points * shape.hands(points))
-    for angle in _MIRROR_LINES if shape.any_direction else (0,):
+    # Points in a line have no hand, so nothing would tell its ends apart once they were paired.
+    for angle in _MIRROR_LINES if shape.any_direction and not _is_thin(shape.mean) else (0,):
         shapes = turned(aligned, torch.tensor(math.radians(angle)))
         scheme = with_pairs(shape.scheme, in_box_units(shapes, squares(extent(shapes))))
         if scheme.can_mirror:
@@ -161,7 +182,8 @@ def _pairings(shape: Shape, points: Tensor) -> Iterator[Scheme]:
 
 def _looks_symmetric(shape: Shape, paired: Scheme, faces: Sequence[LabelledFace]) -> bool:
     """Places alone would pair a fish's snout with its tail."""
-    reader = shape.cascade([Stage(HOG(150, points=16), Linear())])
+    window = _LINES_WINDOW if _is_thin(shape.mean) else _WINDOW
+    reader = shape.cascade([Stage(HOG(window, points=16), Linear())])
     chosen = faces[:: math.ceil(len(faces) / _OBJECTS_TO_LOOK_AT)]
     plain, looks = [shape.cut_out(face, face.picture(), 128) for face in chosen], []
     for examples in (plain, [example.mirrored(paired) for example in plain]):

@@ -43,6 +43,7 @@ class _Trial(NamedTuple):
     penalty: int
     samples: Samples
     shapes: Tensor
+    step_gains: Tensor
 
 
 def grow_stages(
@@ -115,8 +116,9 @@ def _try(cascade: Cascade, examples: Examples, shapes: Tensor, count: int, penal
     samples = Samples(*(each.flatten(0, 1) for each in (features, steps, weights)))
     samples = samples.weighted_down(0.5, cascade.reference_size)
 
+    # In runs, because neighbours are often near copies: a video's frames, or an export's variants.
     objects = torch.arange(len(shapes)) // examples.copies
-    folds = [objects % FOLDS == fold for fold in range(FOLDS)]
+    folds = [objects * FOLDS // (objects[-1] + 1) == fold for fold in range(FOLDS)]
     sums = [NormalEquations.zeros(hog.length, steps.shape[2], steps) for _ in folds]
     for rows, equations in zip(folds, sums, strict=True):
         equations.add(*(each[rows.repeat_interleave(shapes.shape[1])] for each in samples))
@@ -128,14 +130,28 @@ def _try(cascade: Cascade, examples: Examples, shapes: Tensor, count: int, penal
         for rows, equations in zip(folds, others, strict=True):
             weight, bias = equations.solve(_PENALTIES[index][0], _locality(cascade, index))
             moves[rows] = linear(features[rows, :count], weight.float(), bias.float())
+        gains = _step_gains(moves, steps[:, :count], labels[:, :count].isfinite().flatten(2))
+        moves *= gains
         misses = (moves - steps[:, :count]).unflatten(2, (-1, 2)).norm(dim=3).clamp_max(_LOST)
         error = misses[labels[:, :count, :, 0].isfinite()].mean().item()
         back = fit_similarity(shapes[:, :count], reference).inverse()
         moved = shapes[:, :count] + back.turn(moves.unflatten(2, (-1, 2)))
-        return _Trial(error, cascade, index, samples, moved)
+        return _Trial(error, cascade, index, samples, moved, gains)
 
     indices = range(max(penalty - 1, 0), min(penalty + 2, len(_PENALTIES)))
     return min(map(trial, indices), key=lambda each: each.error)
+
+
+def _step_gains(moves: Tensor, steps: Tensor, known: Tensor) -> Tensor:
+    """(2 L,) factors that bring (E, K, 2 L) moves nearest to the steps that are known.
+
+    A point is taught to stay where it has no label, so one that often has none moves too little.
+    """
+    along, own, share = (
+        (each * known).unflatten(2, (-1, 2)).mean((0, 1, 3))
+        for each in (moves * steps, moves.square(), torch.ones_like(moves))
+    )
+    return (along / own).nan_to_num(1).clamp_min(1).minimum(1 / share).repeat_interleave(2)
 
 
 def _locality(cascade: Cascade, penalty: int) -> Locality | None:
@@ -151,4 +167,6 @@ def _solved(trial: _Trial) -> Stage:
     solver = RidgeSolver([stage.regressor], [_PENALTIES[trial.penalty][0]])
     solver.add(stage.regressor, *trial.samples)
     solver.step(locality=_locality(trial.cascade, trial.penalty))
+    stage.regressor.weight.mul_(trial.step_gains[:, None])
+    stage.regressor.bias.mul_(trial.step_gains)
     return stage
