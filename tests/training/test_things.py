@@ -104,6 +104,13 @@ def test_direction_and_hand_are_found_from_the_picture_or_a_box(model):
     assert errors(model, wide, points, extent(points) + torch.tensor([-3, -2, 4, 3])).max() < 1.5
 
 
+def test_objects_with_few_labels_are_scored_from_whole_boxes(model, tmp_path):
+    images, points = drawn(8, seed=7)
+    points[:, :2] = torch.nan
+    write_labels(tmp_path, images, points, [f"{n}_{axis}" for n in SCHEME.names for axis in "xy"])
+    assert torch_align.evaluate(model, tmp_path)["pixels"] < 1.5
+
+
 def test_scores_tell_an_object_from_none(model):
     [image], _ = drawn(1, seed=2)
     assert model.predict(image).scores > 0.5 > 5 * model.predict(np.full_like(image, 99)).scores

@@ -10,7 +10,13 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from torch_align.data.boxes import boxes_suited_to, match_face, stacked_boxes, stacked_points
+from torch_align.data.boxes import (
+    boxes_suited_to,
+    match_face,
+    stacked_boxes,
+    stacked_points,
+    with_boxes,
+)
 from torch_align.data.faceset import FaceSet
 from torch_align.evaluation.metrics import summarise
 from torch_align.evaluation.sheet import draw_sheet, worst_faces
@@ -21,6 +27,8 @@ from torch_align.geometry.schemes import BUILT_IN, Scheme
 from torch_align.geometry.sides import orient
 from torch_align.images.drawing import save_picture
 from torch_align.inference.aligner import Aligner
+from torch_align.models import ObjectCascade
+from torch_align.solvers.given_faces import labels_for
 from torch_align.threads import own_threads
 
 _MAX_FOLDERS = 12
@@ -86,6 +94,11 @@ def evaluate(
     given = [f for p in parts for f in labelled.split(p)] or labelled.required(parts[0])
     if sheet and sheet.exists() and any(sheet.samefile(face.path) for face in given):
         raise ValueError(f"{sheet}: is a labelled picture, and the sheet would replace it")
+    if labelled.boxes == "points" and isinstance(model := aligner.landmarker, ObjectCascade):
+        # The box of a few labelled points is around only a part of the object.
+        labels = labels_for(model, stacked_points(given), labelled.scheme)
+        whole = labels.where(labels.isfinite(), model.mean_on(labels))
+        given = with_boxes(given, model.scheme.boxes(whole))
     faces = given
     if labelled.boxes in ("labels", "points"):
         faces = boxes_suited_to(aligner.landmarker, given, labelled.scheme, False, aligner.detector)
