@@ -62,6 +62,11 @@ def face5(**options: _Any) -> "_Aligner":
     return _load("face5", **options)
 
 
+def face98(**options: _Any) -> "_Aligner":
+    """WFLW's 98 landmarks, pupils included, adapted from face68."""
+    return _load("face98", **options)
+
+
 def face68_multiview(**options: _Any) -> "_Aligner":
     """68 landmarks by five views, chosen among by patch experts."""
     return _load("face68_multiview", **options)

@@ -129,7 +129,7 @@ def main() -> None:
         "dlib": dlib.shape_predictor(DLIB_MODEL),
         "dlib, retrained": dlib.shape_predictor(str(retrained)),
     }
-    models = {name: torch_align.load(name) for name in torch_align.MODEL_NAMES}
+    models = {name: torch_align.load(name) for name in torch_align.MODEL_NAMES if name != "face98"}
     models["published MTCNN"] = torch_align.load(published_mtcnn())
     set_threads(1)
     panels = [

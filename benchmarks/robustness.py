@@ -1,7 +1,8 @@
-"""Every model's error on AFLW's faces as they are made harder, from a box and from the photo alone.
+"""Models' errors on AFLW's faces as they are made harder, from a box and from the photo alone.
 
 Errors are in percent of the box, and capped: a face that is missed counts as the cap, and as a
-failure. Five-point models are scored on their five. Finished levels are kept in --out.
+failure. Five-point models are scored on their five. Finished levels are kept in --out: empty it
+when the models change.
 """
 
 from collections.abc import Callable
@@ -18,7 +19,6 @@ from common import (
     parser,
     print_header,
     print_row,
-    published_mtcnn,
 )
 from corruptions import CORRUPTIONS, shift
 from matplotlib.figure import Figure
@@ -110,11 +110,11 @@ def main() -> None:
     options.add_argument(
         "--out", type=Path, default=Path("runs/robustness"), help="default: %(default)s"
     )
+    others = "names or files, beside face68 and dlib (default: %(default)s)"
+    options.add_argument("--models", nargs="*", default=["face68_linear", "face5"], help=others)
     arguments = options.parse_args()
     (out := arguments.out / arguments.split).mkdir(parents=True, exist_ok=True)
-    sources = {name: name for name in torch_align.MODEL_NAMES} | {
-        "published MTCNN": published_mtcnn()
-    }
+    sources = {Path(source).stem: source for source in ("face68", *arguments.models)}
     models = {name: partial(ours, torch_align.load(source)) for name, source in sources.items()}
     models["dlib"] = partial(
         dlibs, dlib.shape_predictor(DLIB_MODEL), dlib.get_frontal_face_detector()

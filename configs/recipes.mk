@@ -1,5 +1,5 @@
 FIT := $(BIN)/torch-align fit
-MODELS := face68 face68_accurate face68_linear face68_multiview face5 detector mtcnn cfan dcnn
+MODELS := face68 face68_accurate face68_linear face68_multiview face5 face98 detector mtcnn cfan dcnn
 # Each view of face68_multiview: hog, ferns or trees.
 REGRESSOR ?= hog
 
@@ -30,6 +30,9 @@ runs/%_unjudged.safetensors: configs/%.yaml | $(VENV)/.installed
 
 runs/face68.safetensors: configs/judge.yaml runs/face68_unjudged.safetensors
 	$(FIT) --config $< --output $@
+
+runs/face98.safetensors: runs/face68.safetensors
+	$(BIN)/torch-align adapt $< data/wflw --set-aside 0 --out $@
 
 # The other models take face68's judge, calibrated on faces that they did not train on.
 CALIBRATE = $(FIT) --config configs/judge.yaml --config configs/second_round/judge.yaml --model.model $< --output $@

@@ -6,6 +6,7 @@ MODEL_NAMES = (
     "face68_linear",
     "face68_multiview",
     "face5",
+    "face98",
     "mtcnn",
     "cfan",
     "dcnn",

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,18 @@ def test_a_point_that_differs_is_null_and_a_face_that_does_is_left_out(capsys):
     faces, agrees, dropped = consistent_faces(teacher, picture, 40, 2)
     assert (agrees.tolist(), dropped) == ([[True, True, False, True, True]], 0)
     assert faces.points[0, 2].tolist() == pytest.approx([99.5, 99.5], abs=0.1)
+
+
+def test_a_sure_face_gets_one_look_and_a_doubtful_one_goes_on(
+    aligner, photo, photo_face, monkeypatch
+):
+    faces, agrees, dropped = consistent_faces(aligner, Picture(photo), 40, 0.01, sure=0.5)
+    assert (faces.points.equal(photo_face.points), agrees.all(), dropped) == (True, True, 0)
+
+    astray = replace(photo_face, points=photo_face.points + 5, scores=torch.tensor([0.6]))
+    monkeypatch.setattr(aligner, "find", lambda *_: astray)
+    faces = consistent_faces(aligner, Picture(photo), 40, 0.5, sure=0.5)[0]
+    assert (faces.points - photo_face.points).norm(dim=2).mean() < 2
 
 
 @pytest.mark.parametrize(

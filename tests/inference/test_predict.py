@@ -166,7 +166,8 @@ def test_the_shipped_files_are_small():
     sizes = {path.stem: path.stat().st_size / 1e6 for path in WEIGHTS.glob("*.safetensors")}
     assert sizes.keys() == {*torch_align.MODEL_NAMES, "detector"}
     assert sizes["face68"] < 10
-    assert sum(sizes.values()) < 60
+    assert sizes["face68_accurate"] < 25
+    assert sum(sizes.values()) < 70
 
 
 def test_predicting_imports_neither_lightning_nor_a_plotting_library(photo_path):

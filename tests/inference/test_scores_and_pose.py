@@ -10,6 +10,7 @@ from torch_align.geometry.head import HEAD68, Camera
 from torch_align.images.augmentation import Example, resize_and_roll
 from torch_align.images.picture import Picture
 from torch_align.models.detectors.base import Candidates
+from torch_align.solvers.judge_targets import excess_errors
 
 JUDGED = [name for name in torch_align.MODEL_NAMES if name.startswith("face68")]
 BACKGROUNDS = [[400, 20, 500, 130], [200, 450, 330, 590], [10, 10, 120, 130]]
@@ -142,3 +143,11 @@ def test_a_judge_must_suit_its_model(cartoons):
         quiet_trainer().fit(
             JudgeFit(Aligner(random_cascade()), Judge(FIVE), 0), LandmarkDataModule(cartoons)
         )
+
+
+def test_a_profile_is_judged_alike_whether_or_not_its_far_eye_is_labelled():
+    labels = turned_head(70).points
+    gapped = labels.clone()
+    gapped[0, 36:42] = torch.nan
+    whole, part = (excess_errors(labels + 3, each, IBUG68).item() for each in (labels, gapped))
+    assert whole == pytest.approx(part, rel=0.05)

@@ -34,12 +34,10 @@ def test_pyramid_kernel_equals_its_definition(seed):
     )
     for image in (tensor, Picture(pixels), Picture(pixels[..., ::-1].copy(), "bgr")):
         fast = build_pyramid([image], boxes, COVER)
-        # In a last block that is cut short, the two weigh the pixels differently.
-        edge = slice(None if fast.levels[0, 0, 5] <= 2 else -1)
         for defined in definitions:
             assert fast.levels[0, :, 1:6].equal(defined.levels[0, :, 1:6])
             for one, other in zip(levels_of(fast), levels_of(defined), strict=True):
-                torch.testing.assert_close(one[edge, edge], other[edge, edge])
+                torch.testing.assert_close(one, other)
 
 
 def levels_of(pyramid):
@@ -53,7 +51,7 @@ def levels_of(pyramid):
 def test_the_kernels_gradients_equal_the_definitions(seed):
     torch.manual_seed(seed)
     images = torch.rand(2, 1 + seed % 2 * 2, 101 + 3 * (seed > 2), 120 + 7 * (seed < 3))
-    size = 25 * (seed + 1)
+    size = 40 * (seed + 1)
     boxes = [[5, 9, 5 + size, 9 + size], [40, 60, 90, 100]]
     inputs = images, 120 * torch.rand(2, 5, 2), torch.randn(2, 2) * (1 + seed / 2)
     tables, pull = (cell_pooling(3, 7), orientation_bins(8)), torch.randn(2, 8, 3, 3, 5)

@@ -141,3 +141,19 @@ def test_a_phase_for_a_missing_stage_is_refused():
         GradientFit(network_cascade(), [Phase(1, [2])])
     with pytest.raises(TypeError, match="GradientFit trains networks"):
         ClosedFormFit(network_cascade())
+
+
+def test_the_lid_loss_counts_a_shut_eye_nine_times():
+    stages = [Stage(HOG(100), Linear())]
+    module, errors = GradientFit(Cascade(IBUG68, stages), lids=1), torch.zeros(1, 68, 2)
+    errors[0, [37, 38], 1] = -2
+
+    def loss(ratio):
+        labels = torch.full((1, 68, 2), torch.nan)
+        eye = [[0, 0], [3, -5 * ratio], [7, -5 * ratio], [10, 0], [7, 5 * ratio], [3, 5 * ratio]]
+        labels[0, 36:42] = torch.tensor(eye)
+        return module._lid_loss(errors, labels).item()
+
+    assert [loss(0.3), loss(0.1), loss(0)] == pytest.approx([1, 9, 9])
+    with pytest.raises(ValueError, match="no eyelids"):
+        GradientFit(network_cascade(), lids=1)

@@ -1,7 +1,6 @@
 """The pyramid in PyTorch, for a whole batch in a fixed number of operators.
 
 A window around each face is halved again and again, and the face's levels are regions of those.
-They are the kernel's, but for the last block of a picture whose side the blocks do not divide.
 """
 
 from collections.abc import Sequence

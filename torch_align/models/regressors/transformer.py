@@ -189,8 +189,8 @@ class VotingViT(Regressor):
         depths = [tokens + trunk.pos_embed]
         block: Any
         for block in trunk.blocks:
-            # On a CPU, fused attention takes 15% longer, and 40% with its backward pass.
-            block.attn.fused_attn = not pixels.is_cpu
+            # On a CPU, the fused attention's backward pass makes a step 40% longer.
+            block.attn.fused_attn = not (self.training and pixels.is_cpu)
             depths.append(block(depths[-1]))
         read = torch.cat([layer_norm(depths[tap][:, 1:], [_CHANNELS]) for tap in self.taps], 2)
         cells = self.cells(read).unflatten(1, trunk.patch_embed.grid_size).movedim(3, 1)

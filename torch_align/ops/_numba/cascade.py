@@ -59,39 +59,46 @@ def _grey(row: Array, luma: Array, out: Array) -> None:
 
 
 @kernel
+def inside(place: int, last: int) -> int:
+    """The pixel that stands in for one past the edge, as in `images.windows`."""
+    while place > last:
+        bit = 1
+        while 2 * bit <= place ^ last:
+            bit *= 2
+        place -= bit
+    return place
+
+
+@kernel
 def _mean_blocks(
     rows: Array, luma: Array, left: int, top: int, right: int, bottom: int, factor: int, out: Array
 ) -> None:
     """(H, W) block means. Rows are summed first, which reads them at the memory's speed."""
     channels, span, width = len(luma), right - left, out.shape[1]
-    sums, weights = np.empty(span * channels, f32), np.empty_like(luma)
+    sums, weights = np.empty(span * channels, f32), luma / f32(factor)
     # Holds a grey line, and then each of its halvings after the one before.
-    lines = np.zeros(2 * width * factor, f32)
+    lines = np.empty(2 * width * factor, f32)
     for y in range(len(out)):
-        first, stop = top + y * factor, min(top + (y + 1) * factor, bottom)
-        for line in range(first, stop, 2):
-            one, other = (
-                rows[line, left * channels :],
-                rows[min(line + 1, stop - 1), left * channels :],
-            )
+        first = y * factor
+        for line in range(first, first + factor, 2):
+            one = rows[top + inside(line, bottom - top - 1), left * channels :]
+            other = rows[top + inside(line + 1, bottom - top - 1), left * channels :]
             if span < _LONG_ROW:
                 for ahead in (line + _ROWS_AHEAD, line + _ROWS_AHEAD + 1):
-                    prefetch(rows, ahead, left * channels, right * channels)
-            paired = f32(line + 1 < stop)
+                    prefetch(rows, top + ahead, left * channels, right * channels)
             if line == first:
                 for i in range(len(sums)):
-                    sums[i] = f32(one[i]) + paired * f32(other[i])
+                    sums[i] = f32(one[i]) + f32(other[i])
             else:
                 for i in range(len(sums)):
-                    sums[i] += f32(one[i]) + paired * f32(other[i])
-        for channel in range(channels):
-            weights[channel] = luma[channel] / f32(stop - first)
+                    sums[i] += f32(one[i]) + f32(other[i])
         _grey(sums, weights, lines[:span])
+        for x in range(span, width * factor):
+            lines[x] = lines[inside(x, span - 1)]
         start, length = 0, width * factor
         while length > width:
             wide, start, length = lines[start : start + length], start + length, length // 2
             _halve(wide, wide, out[y] if length == width else lines[start : start + length])
-        out[y, -1] *= f32(factor) / f32(span - (width - 1) * factor)
 
 
 @kernel

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_align.ops._numba.cascade import inside
 from torch_align.ops._numba.compiler import kernel
 
 Array = NDArray[Any]
@@ -140,17 +141,17 @@ def pyramid(levels: Array, luma: Array, pulls: Array, of_images: Array) -> None:
                     row[-1] += f32(0.5) * source[-1]
         offset, width, height, left, top, factor = levels[face, 0, :6]
         span = min(width * factor, of_images.shape[3] - left)
-        line = np.empty(span, f32)
+        line, last_row = np.empty(width * factor, f32), of_images.shape[2] - top - 1
         for y in range(height):
-            first, stop = top + y * factor, min(top + (y + 1) * factor, of_images.shape[2])
             source = pulls[offset + y * width :][:width]
-            source[-1] *= f32(factor) / f32(span - (width - 1) * factor)
             for phase in range(factor):
-                for x in range((span - phase + factor - 1) // factor):
+                for x in range(width):
                     line[x * factor + phase] = source[x]
+            for x in range(span, len(line)):
+                line[inside(x, span - 1)] += line[x]
             for channel in range(len(luma)):
-                weight = luma[channel] / f32(factor * (stop - first))
-                for row in of_images[face, channel, first:stop]:
-                    out = row[left:]
+                weight = luma[channel] / f32(factor * factor)
+                for row in range(y * factor, (y + 1) * factor):
+                    out = of_images[face, channel, top + inside(row, last_row), left:]
                     for x in range(span):
-                        out[x] = weight * line[x]
+                        out[x] += weight * line[x]
