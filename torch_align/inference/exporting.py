@@ -103,8 +103,9 @@ def _onnx(model: Aligner | Detector) -> Any:
     if isinstance(model, Detector):
         program = _traced(copy.deepcopy(model).portable(), images=_any_images())
         return _translated(program, ["boxes", "scores"])
-    outputs = {"points": [len(model.scheme), 2]} | ({"scores": []} if model.judge else {})
-    index, box = (torch.tensor(0), []), (torch.tensor(_BOX), [])
+    fixed: list[int] = []
+    outputs = {"points": [len(model.scheme), 2]} | ({"scores": fixed} if model.judge else {})
+    index, box = (torch.tensor(0), fixed), (torch.tensor(_BOX), fixed)
     program = _traced(_OneFace(model), images=_any_images(), index=index, box=box)
     graph = _translated(program, [f"one_faces_{name}" for name in outputs])
     over_faces(graph, outputs)

@@ -30,7 +30,8 @@ def translations() -> dict[Any, Any]:
     from onnxscript import opset18
 
     def cut(images: Any, starts: Any, stops: Any) -> Any:
-        return opset18.Slice(images, starts, stops, opset18.Constant(value_ints=[0, 3, 2]))
+        axes: Any = opset18.Constant(value_ints=[0, 3, 2])
+        return opset18.Slice(images, starts, stops, axes)
 
     return {torch.ops.torch_align.region.default: cut}
 

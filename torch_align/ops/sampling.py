@@ -34,10 +34,8 @@ def sample_patches(pyramid: Pyramid, centres: Tensor, step: Tensor, side: int) -
     if not gradient_kernels_apply(pyramid.pixels, centres, step):
         return _defined(pyramid.pixels, centres, step, pyramid.levels, side)
     pyramid.check_shapes(centres, centres.shape[1])
-    tensors = [each.contiguous() for each in (pyramid.pixels, centres, step, pyramid.levels)]
-    return (
-        _sampled(*tensors, side) if kernels_apply(*tensors[:3]) else _Sample.apply(*tensors, side)
-    )
+    run: Any = _sampled if kernels_apply(pyramid.pixels, centres, step) else _Sample.apply
+    return run(*(t.contiguous() for t in (pyramid.pixels, centres, step, pyramid.levels)), side)
 
 
 def _level_for(step: Tensor, levels: Tensor) -> Tensor:
@@ -85,8 +83,8 @@ class _Sample(torch.autograd.Function):
         if torch.is_grad_enabled():
             arguments = pixels, centres, step, levels, pull.shape[1]
             return defined_gradients(_defined, arguments, context.needs_input_grad, pull)
-        found = pixels if context.needs_input_grad[0] else pixels[:0], centres, step
-        found = tuple(map(torch.zeros_like, found))
+        wanted = pixels if context.needs_input_grad[0] else pixels[:0], centres, step
+        found = tuple(map(torch.zeros_like, wanted))
         level = _level_for(step, levels)[:, 0]
         gradients.sample(*as_arrays(pixels, level, centres, step, pull.contiguous(), *found))
         return found[0] if len(found[0]) else None, *found[1:], None, None

@@ -114,7 +114,7 @@ class Fit(LightningModule):
 
     @classmethod
     def _saved_arguments(cls, checkpoint: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-        entry, saved = checkpoint.get(_KEY, {}), {}
+        entry, saved = checkpoint.get(_KEY, {}), dict[str, Any]()
         if entry and entry["class"] != _library_class(cls):
             raise ValueError(f"it is from {entry['class']}, not from {_library_class(cls)}")
         parameters = inspect.signature(cls.__init__).parameters

@@ -159,8 +159,8 @@ class GradientFit(CascadeFit):
                 decay = decays * self.weight_decay / gain
                 groups.append(group | {"weight_decay": decay, "orthogonal": orthogonal})
         names = {parameter: name for name, parameter in self.named_parameters()}
-        for group in groups:  # For `LearningRateMonitor`.
-            group["name"] = names[group["params"][0]].removeprefix("cascade.")
+        for each in groups:  # For `LearningRateMonitor`.
+            each["name"] = names[each["params"][0]].removeprefix("cascade.")
         # A fused optimiser is trusted to skip float16's overflows itself, and Muon's part does not.
         # And in mixed precision, Lightning will not clip its gradients.
         is_clipped = dtype is not None and self.trainer.gradient_clip_val

@@ -151,7 +151,7 @@ def pyramid(levels: Array, luma: Array, pulls: Array, of_images: Array) -> None:
                 line[inside(x, span - 1)] += line[x]
             for channel in range(len(luma)):
                 weight = luma[channel] / f32(factor * factor)
-                for row in range(y * factor, (y + 1) * factor):
-                    out = of_images[face, channel, top + inside(row, last_row), left:]
+                for down in range(y * factor, (y + 1) * factor):
+                    out = of_images[face, channel, top + inside(down, last_row), left:]
                     for x in range(span):
                         out[x] += weight * line[x]
