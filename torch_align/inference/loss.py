@@ -106,9 +106,9 @@ class LandmarkLoss(nn.Module):
                 f"the target must be {expected} points or images, not {(*target.shape,)}"
             )
         device = next(self.parameters(), target).device
-        _check_range("images", images)
-        _check_range("target", target if target.ndim == 4 else [])
         with own_threads(), without_autocast(device):
+            _check_range("images", images)
+            _check_range("target", target if target.ndim == 4 else [])
             if boxes is None:
                 corners, targets_boxes, counts = self._found_boxes(images, target)
             else:
