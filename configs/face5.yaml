@@ -34,7 +34,7 @@ model:
             regressor: *network
           - {features: {window: 150, beside: *parts}, regressor: *network}
     phases:
-      - {epochs: 44, learning_rate: 0.004, starts: 4, shake: 0.15}
+      - {epochs: 36, learning_rate: 0.004, starts: 4, shake: 0.15}
     weight_decay: 0.06
     # Shifts are in sizes of the five points.
     jitter: {shift: 0.12, scale: 0.12, roll: 10}

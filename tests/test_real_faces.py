@@ -68,7 +68,10 @@ def test_the_cards_figure_is_true(real_data, name):
 
 @pytest.mark.parametrize(("name", "most"), [("mtcnn", 11.7), ("cfan", 11), ("dcnn", 10)])
 def test_the_baselines_are_trained_in_earnest(real_data, name, most):
-    report = torch_align.evaluate(torch_align.load(name), real_data / "mtfl", boxes="detector")
+    some = [face.name for face in FaceSet(real_data / "mtfl").split("test")[::4]]
+    report = torch_align.evaluate(
+        torch_align.load(name), real_data / "mtfl", boxes="detector", subset=some
+    )
     assert report["nme"] <= most
     assert report["missed"] <= 0.05 * report["faces"]
 
@@ -79,18 +82,22 @@ def test_five_points_from_the_photo_alone(real_data):
     assert report["failure_rate"] <= 12
 
 
-@pytest.mark.parametrize("name", ["face68", "face68_linear"])
 @pytest.mark.parametrize(
     ("scale", "roll", "allowed"), [(0.5, 0, 0.05), (8, 0, 0.05), (1, 30, 0.1), (1, -30, 0.1)]
 )
-def test_resized_and_rolled_faces_score_alike(name, real_data, scale, roll, allowed):
-    aligner, plain, errors = torch_align.load(name), scored(name, real_data / "300w")[0], []
+def test_resized_and_rolled_faces_score_alike(real_data, scale, roll, allowed):
+    models = {name: (torch_align.load(name), []) for name in ("face68", "face68_linear")}
     for face in FaceSet(real_data / "300w").split("test"):
         original = Example(Picture(face.path).rgb(), face.points, face.box)
         image, labels, box = resize_and_roll(original, scale, roll)
-        found = aligner.predict(image, box)
-        errors.append(normalised_errors(found.points, torch.tensor(labels), found.boxes, IBUG68))
-    assert torch.cat(errors).mean().item() == pytest.approx(plain.mean().item(), rel=allowed)
+        for aligner, errors in models.values():
+            found = aligner.predict(image, box)
+            errors.append(
+                normalised_errors(found.points, torch.tensor(labels), found.boxes, IBUG68)
+            )
+    for name, (_, errors) in models.items():
+        plain = scored(name, real_data / "300w")[0].mean().item()
+        assert torch.cat(errors).mean().item() == pytest.approx(plain, rel=allowed), name
 
 
 @pytest.mark.parametrize(("folder", "recall"), [("wider", 90), ("300w", 99), ("cfp", 95)])

@@ -10,11 +10,14 @@ data:
     exclude: []
     others: []
     epoch_size: 16384
+    batch_size: 96
 model:
   init_args:
     phases:
       - {epochs: 28, learning_rate: 0.004, starts: 4, shake: 0.4}
     weight_decay: 0.15
+    # So that any scheme will do. With eyelids, 0.04 reads blinks better.
+    lids: 0
 trainer:
   precision: 32-true
   default_root_dir: runs/own

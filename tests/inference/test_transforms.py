@@ -53,3 +53,8 @@ def test_faces_whose_windows_would_be_too_large_together_go_one_by_one(model, mo
         monkeypatch.setattr("torch_align.ops.batched_pyramid.MAX_PIXELS", limit)
         found = model([image.clone().requires_grad_() for image in images], boxes)
         torch.testing.assert_close(found, expected, atol=0.05, rtol=0)
+
+
+def test_a_trace_still_refuses_images_that_do_not_match_their_boxes(model, images):
+    with pytest.raises(ValueError, match="2 images but 1 boxes"):
+        torch.func.grad(lambda given: model(given, BOXES[:1]).sum())(images)

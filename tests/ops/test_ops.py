@@ -119,3 +119,10 @@ def test_a_flat_patch_has_finite_gradients():
     patch = torch.zeros(1, 8, 8, 1, requires_grad=True)
     histograms(patch, cell_pooling(2, 6), orientation_bins(8)).sum().backward()
     assert patch.grad.isfinite().all()
+
+
+def test_sampling_stays_within_the_pixels_before_a_tiny_last_face():
+    images = [torch.rand(1, 200, 900), torch.rand(1, 2, 2)]
+    pyramid = build_pyramid(images, [[0, 0, 900, 9], [0, 0, 2, 2]], COVER)
+    offset, width, height, *_, stride = pyramid.levels.unbind(2)
+    assert (offset + height * stride + width).max() < len(pyramid.pixels)

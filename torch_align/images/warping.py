@@ -48,7 +48,7 @@ def warp(source: Tensor | Picture, back: Similarity, width: int, height: int) ->
     if isinstance(source, Tensor) and (is_traced() or not source.is_cpu):
         longest = math.ceil(math.hypot(width, height)) + _SLACK
         if (parts := _shrunk_together(source, start, stop, shrunk, longest)) is not None:
-            return sample(parts, slice(None))
+            return sample(parts, slice(None)).contiguous()
     crops = []
     for row, (*region, across, down) in enumerate(
         torch.cat((start, stop, shrunk), 1).int().tolist()

@@ -10,7 +10,7 @@ from torch import Tensor
 # Pictures of up to this many pixels cost less whole than their windows would.
 _SMALL_PICTURE = 512 * 512
 # Each window is as large as the largest. Past this many pixels in all, they are cut one by one.
-MAX_PIXELS = 2**26
+MAX_PIXELS = 2**25
 
 
 def is_traced() -> bool:

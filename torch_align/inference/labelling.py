@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import cv2
 import torch
+from torch import Tensor
 
 from torch_align.geometry.boxes import box_size
 from torch_align.geometry.faces import Faces
@@ -22,7 +23,7 @@ _DOUBTFUL_SCORE, _MAX_PASSES = 0.9, 3
 
 def consistent_faces(
     teacher: Aligner, picture: Picture, min_face: float, tolerance: float, sure: float = 1.0
-) -> tuple[Faces, torch.Tensor, int]:
+) -> tuple[Faces, Tensor, int]:
     """The faces whose points agree with those on an enlarged mirror image of the picture.
 
     Args:
@@ -39,7 +40,7 @@ def consistent_faces(
     """
     first, scheme = _look(teacher, picture, min_face, tolerance), teacher.scheme
     if (first.scores > sure).all():
-        return first, torch.ones_like(first.visible), 0
+        return _usable(first, torch.ones_like(first.visible), first.scores > sure)
     pixels = cv2.resize(picture.rgb(), None, fx=_ZOOM, fy=_ZOOM, interpolation=cv2.INTER_CUBIC)
     pixels = cv2.flip(pixels, 1) if scheme.can_mirror else pixels
     second = _look(teacher, Picture(pixels), _ZOOM * min_face, tolerance).points
@@ -53,10 +54,13 @@ def consistent_faces(
     gaps = 100 * (first.points - second).norm(dim=2) / box_size(first.boxes)[:, None]
     agrees = gaps <= _SINGLE_POINT * tolerance
     kept = gaps.where(first.visible, torch.nan).nanmean(1) <= tolerance
+    return _usable(replace(first, points=(first.points + second) / 2), agrees, kept)
+
+
+def _usable(faces: Faces, agrees: Tensor, kept: Tensor) -> tuple[Faces, Tensor, int]:
     # Training refuses a face that is mostly off its picture.
-    kept &= (agrees & first.visible).float().mean(1) > 1 / 3
-    faces = replace(first, points=(first.points + second) / 2)[kept]
-    return faces, agrees[kept], len(first) - len(faces)
+    kept = kept & ((agrees & faces.visible).float().mean(1) > 1 / 3)
+    return faces[kept], agrees[kept], int((~kept).sum())
 
 
 def _look(teacher: Aligner, picture: Picture, min_face: float, tolerance: float) -> Faces:

@@ -29,7 +29,7 @@ from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces, kerne
 from torch_align.ops.batched_pyramid import batched_pyramid, regions
 from torch_align.ops.plans import HogPlan, Plan
 from torch_align.ops.precision import without_autocast
-from torch_align.ops.pyramid import ImageList
+from torch_align.ops.pyramid import ImageList, check_images
 
 _SAME_BOX = [-0.5, -0.5, 0.5, 0.5]
 
@@ -185,6 +185,7 @@ class Cascade(Landmarker):
         if is_traced():  # Values cannot be checked.
             batch: Any = images
             given = box_tensor(boxes).detach().to(self.reference)
+            check_images(images, given.shape[0])
             return batched_pyramid(batch, given, self.coverage).to(self.reference)
         self.check_ready()
         corners = box_array(boxes).tolist()

@@ -21,22 +21,29 @@ ImageList: TypeAlias = Sequence[Tensor | Picture]
 
 def check_faces(images: ImageList | Tensor, boxes: Sequence[Sequence[float]]) -> None:
     """Refuse what `build_pyramid` cannot take, naming the index."""
-    if len(images) != len(boxes):
-        raise ValueError(f"got {len(images)} images but {len(boxes)} boxes: pass one box an image")
+    check_images(images, len(boxes))
     for index, (image, box) in enumerate(zip(images, boxes, strict=True)):
+        check_box(box, *_size(image), f"box {index}")
+
+
+def check_images(images: ImageList | Tensor, boxes: int) -> None:
+    """The part of `check_faces` that needs no values, given the count of boxes."""
+    count = images.shape[0] if isinstance(images, Tensor) else len(images)
+    if count != boxes:
+        raise ValueError(f"got {count} images but {boxes} boxes: pass one box an image")
+    for index, image in enumerate(images[:1] if isinstance(images, Tensor) else images):
         if not isinstance(image, Picture):
             if not isinstance(image, Tensor) or not image.is_floating_point():
                 kind = getattr(image, "dtype", type(image).__name__)
                 raise TypeError(f"image {index} must be a float tensor in [0, 1], not {kind}")
             if image.ndim != 3 or image.shape[0] not in (1, 3):
                 raise ValueError(f"image {index} must be (1 or 3, H, W), not {tuple(image.shape)}")
-        check_box(box, *_size(image), f"box {index}")
 
 
 def build_pyramid(
     images: ImageList | Tensor, boxes: Sequence[Sequence[float]], cover: Coverage
 ) -> Pyramid:
-    """The pyramid of one box in each image. Its cost depends on the boxes, not on the pictures.
+    """The pyramid of one box in each image. The kernels' cost depends on the boxes alone.
 
     Args:
         images: (C, H, W) float tensors in [0, 1], which gradients reach, or `Picture`s.
@@ -50,6 +57,10 @@ def build_pyramid(
         return _filled(images, corners, cover)
     if isinstance(images, Tensor) and gradient_kernels_apply(images):
         return Pyramid(*_Fill.apply(images, corners, cover))
+    if len(tensors) < len(batches):
+        raise TypeError(
+            "with gradients, on a device or in other types, pass only tensors as images"
+        )
     given = torch.from_numpy(corners).to(tensors[0].device)
     return batched_pyramid(images if isinstance(images, Tensor) else tensors, given, cover)
 
@@ -61,7 +72,7 @@ def _filled(images: ImageList | Tensor, corners: Array, cover: Coverage) -> Pyra
         region, length = cascade.lay_out(box, *_size(image), reach, length, table)
         regions.append(region)
     # Lets the sampling read past the last level's edge, where its weights are zero.
-    padding = int(levels[-1, -1, 1]) + 1 if images else 0
+    padding = int(levels[:, -1, 1].max()) + 1 if images else 0
     out = np.empty(length + padding, np.float32)
     out[length:] = 0
     for image, region, table in zip(images, regions, levels, strict=True):
