@@ -67,11 +67,12 @@ def test_the_cards_figure_is_true(real_data, name):
 
 
 @pytest.mark.parametrize(("name", "most"), [("mtcnn", 11.7), ("cfan", 11), ("dcnn", 10)])
-def test_the_baselines_are_trained_in_earnest(real_data, name, most):
-    some = [face.name for face in FaceSet(real_data / "mtfl").split("test")[::4]]
-    report = torch_align.evaluate(
-        torch_align.load(name), real_data / "mtfl", boxes="detector", subset=some
-    )
+def test_the_baselines_are_trained_in_earnest(real_data, name, most, tmp_path):
+    # On every fourth face, since all would take a minute.
+    (tmp_path / "AFLW").symlink_to(real_data / "mtfl/AFLW")
+    lines = (real_data / "mtfl/testing.txt").read_text().splitlines(keepends=True)
+    (tmp_path / "testing.txt").write_text("".join(lines[::4]))
+    report = torch_align.evaluate(torch_align.load(name), tmp_path, boxes="detector")
     assert report["nme"] <= most
     assert report["missed"] <= 0.05 * report["faces"]
 
