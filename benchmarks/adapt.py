@@ -7,6 +7,7 @@ import torch
 from common import print_header, print_row, rectangle, set_up
 from speed import median_times, set_threads
 
+import torch_align
 from torch_align.data import FaceSet
 from torch_align.data.boxes import stacked_boxes, stacked_points
 from torch_align.geometry.boxes import box_size
@@ -36,19 +37,26 @@ def main() -> None:
             points = torch.cat([model.predict(image, box).points for image, box, _ in cases])
             return (100 * (points - labels).norm(dim=2).nanmean(1) / lengths).nanmean().item()
 
+        def speed(model, cases=cases) -> str:
+            ours, theirs = median_times(
+                cases,
+                lambda image, box, _: model.predict(image, box),
+                lambda image, _, box: predictor(image, box),
+            )
+            return f"{theirs / ours:.1f}"
+
+        if chosen == slice(None):
+            shipped = torch_align.load("face98")
+            print_row("`face98`", len(train), error(shipped), "", "", speed(shipped))
         for count in COUNTS:
             faces = [train[i] for i in np.random.default_rng(0).permutation(len(train))[:count]]
             start = time.perf_counter()
             model = aligner.adapt([face.path for face in faces], stacked_points(faces)[:, chosen])
             seconds, whole = time.perf_counter() - start, error(model)
-            ours, theirs = median_times(
-                cases,
-                lambda image, box, _, model=model: model.predict(image, box),
-                lambda image, _, box: predictor(image, box),
-            )
+            ratio = speed(model)
             for parameter in model.landmarker.stages.parameters():
                 parameter.data.zero_()
-            print_row(name, count, whole, error(model), f"{seconds:.0f}", f"{theirs / ours:.1f}")
+            print_row(name, count, whole, error(model), f"{seconds:.0f}", ratio)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ runs/face68.safetensors: configs/judge.yaml runs/face68_unjudged.safetensors
 	$(FIT) --config $< --output $@
 
 runs/face98.safetensors: runs/face68.safetensors
-	$(BIN)/torch-align adapt $< data/wflw --set-aside 0 --out $@
+	$(BIN)/torch-align adapt $< data/wflw --set-aside 0 --no-repeat --out $@
 
 # The other models take face68's judge, calibrated on faces that they did not train on.
 CALIBRATE = $(FIT) --config configs/judge.yaml --config configs/second_round/judge.yaml --model.model $< --output $@

@@ -45,13 +45,13 @@ def scored(name, root):
 @pytest.mark.parametrize(
     ("name", "folders", "most"),
     [
-        ("face68", ("lfpw", "helen", "ibug"), 3.60),
-        missed("face68", ("lfpw", "helen", "ibug"), 3.30, figure=3.51),
+        ("face68", ("lfpw", "helen", "ibug"), 3.45),
+        missed("face68", ("lfpw", "helen", "ibug"), 3.30, figure="3.40"),
         ("face68", ("ibug",), 5.9),
         ("face68_linear", ("lfpw", "helen", "ibug"), 4.35),
         ("face68_linear", ("lfpw", "helen"), 3.40),
-        ("face68_accurate", ("lfpw", "helen", "ibug"), 3.30),
-        missed("face68_accurate", ("lfpw", "helen", "ibug"), 3.10, figure=3.21),
+        ("face68_accurate", ("lfpw", "helen", "ibug"), 3.20),
+        missed("face68_accurate", ("lfpw", "helen", "ibug"), 3.10, figure=3.15),
     ],
 )
 def test_300w_error(real_data, name, folders, most):
@@ -64,6 +64,11 @@ def test_the_cards_figure_is_true(real_data, name):
     errors, figures = scored(name, real_data / "300w")[0], torch_align.load(name).card.figures
     assert len(errors) == 689
     assert errors.mean().item() == pytest.approx(figures["test/nme"], abs=0.02)
+
+
+@pytest.mark.parametrize("most", [5.8, missed(5.7, figure=5.71)])
+def test_face98_on_wflw(real_data, most):
+    assert torch_align.evaluate(torch_align.load("face98"), real_data / "wflw")["nme"] <= most
 
 
 @pytest.mark.parametrize(("name", "most"), [("mtcnn", 11.7), ("cfan", 11), ("dcnn", 10)])

@@ -9,6 +9,8 @@ from torch_align.cli.options import add_model_and_data, add_result_options, load
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_and_data(parser)
+    once = "never run the base's last stages twice: a faster model, which errs more on hard faces"
+    parser.add_argument("--no-repeat", dest="repeat", action="store_false", help=once)
     add_result_options(
         parser, 0.2, "is scored, by a model of the others; the saved one learns from all"
     )
@@ -35,7 +37,9 @@ def run(options: argparse.Namespace) -> int:
 
     def adapted(faces: list[LabelledFace]) -> Aligner:
         paths, boxes = [face.path for face in faces], stacked_boxes(faces)
-        return base.adapt(paths, stacked_points(faces), boxes, scheme=data.scheme)
+        return base.adapt(
+            paths, stacked_points(faces), boxes, scheme=data.scheme, repeat=options.repeat
+        )
 
     with own_threads():
         faces, aside = data.split("train"), data.split("validation")

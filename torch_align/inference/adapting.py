@@ -44,6 +44,7 @@ def adapt(
     scheme: Scheme | None,
     predict: Callable[..., Faces],
     card: ModelCard,
+    repeat: bool,
 ) -> tuple[Adapted, Judge | None, ModelCard]:
     """The new aligner's parts, on the CPU. `predict` is the base's, and need not be thread-safe."""
     count, points = given.points.shape[:2]
@@ -58,7 +59,7 @@ def adapt(
             part.cpu().float().eval()
         fits = [_first_fits(given, index, predict, judge is not None) for index in range(count)]
         faces = _examples(base, given, labels, fits, scheme)
-        model, errors = adapt_cascade(base, judge, faces, _pictures(given.images), scheme)
+        model, errors = adapt_cascade(base, judge, faces, _pictures(given.images), scheme, repeat)
     description = f"{points} points, adapted from {count} labelled faces. Its base: "
     recipe: dict[str, Any] = {"adapted_from": card.recipe, "faces": count}
     figures = {"cross_validation/percent_of_face": errors.nanmean().item()}

@@ -343,6 +343,7 @@ class Aligner(nn.Module):
         *,
         channels: Channels = "rgb",
         scheme: Scheme | str | None = None,
+        repeat: bool = True,
     ) -> "Aligner":
         """A new aligner for other points on a face, from 20 labelled faces or more.
 
@@ -352,6 +353,7 @@ class Aligner(nn.Module):
             boxes: (N, 4) around the faces, which help where the detector finds none.
             channels: "bgr" for OpenCV's arrays.
             scheme: What the points mean. By default the built-in scheme that they fit, or numbers.
+            repeat: Run the base's last stages twice if that helps, which takes a third longer.
 
         Returns:
             The new aligner. Its card has the cross-validated error. This one stays as it is.
@@ -362,7 +364,7 @@ class Aligner(nn.Module):
         given = GivenFaces(images, points, boxes, channels, [len(scheme)] if scheme else None)
         with own_threads():
             predict = Aligner(base, self.detector, judge=self.judge).predict
-            model, judge, card = adapt(base, self.judge, given, scheme, predict, self.card)
+            model, judge, card = adapt(base, self.judge, given, scheme, predict, self.card, repeat)
             detector = copy.deepcopy(self.detector) if self.detector.is_saved else self.detector
             pictures = [partial(given.picture, index) for index in range(len(given.images))]
             labels = labels_for(model, given.points, model.scheme)

@@ -90,7 +90,12 @@ class _Samples:
 
 @torch.no_grad()
 def adapt_cascade(
-    base: Cascade, judge: Judge | None, faces: Sequence[Example], pictures: Tensor, scheme: Scheme
+    base: Cascade,
+    judge: Judge | None,
+    faces: Sequence[Example],
+    pictures: Tensor,
+    scheme: Scheme,
+    repeat: bool,
 ) -> tuple[Adapted, Tensor]:
     """The new model, and its (N, L) cross-validated errors in percent of the face's size.
 
@@ -100,12 +105,13 @@ def adapt_cascade(
         faces: Their points are the base's, and then the labels.
         pictures: (N,) which picture each face is from, counted from 0.
         scheme: What the labels mean.
+        repeat: Whether the base may gain a second round of its last stages.
     """
     points = torch.from_numpy(np.array([face.points for face in faces], np.float32))
     plain = Transfer(base.reference, *points.tensor_split([len(base.scheme)], 1))
     samples = _Samples(base, faces, _joined(base.scheme, with_pairs(scheme, plain.aligned)))
     folds = (pictures % _FOLDS).repeat_interleave(samples.copies)
-    found = _base_points(base, samples)
+    found = _base_points(base, samples, repeat)
     transfer = Transfer(base.reference, found, samples.labels)
     matrix, shapes = transfer.solve(folds)
 
@@ -164,7 +170,7 @@ def _helps(before: Tensor, after: Tensor) -> bool:
     return whole or has_fallen(before, after, _MIN_POINT_GAIN, _SURE_OF_POINT)
 
 
-def _base_points(base: Cascade, samples: _Samples) -> Tensor:
+def _base_points(base: Cascade, samples: _Samples, repeat: bool) -> Tensor:
     """Its (N, K, 2) points, once it has gained a second round of its last stages if that helps."""
 
     def refine(cascade: Cascade, shapes: Tensor) -> Tensor:
@@ -179,7 +185,7 @@ def _base_points(base: Cascade, samples: _Samples) -> Tensor:
     again.stages = module_list([s for s in again.stages if s.features.window <= limit])
     windows = [stage.features.window for stage in again.stages]
     is_quick = all(stage.kernel_arguments() for stage in base.stages)
-    if not (windows and is_quick) or windows != sorted(windows, reverse=True):
+    if not (repeat and windows and is_quick) or windows != sorted(windows, reverse=True):
         return found
     if error(twice := refine(again, found)) > (1 - _MIN_REPEAT_GAIN) * error(found):
         return found
