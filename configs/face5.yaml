@@ -36,6 +36,7 @@ model:
     phases:
       - {epochs: 36, learning_rate: 0.004, starts: 4, shake: 0.15}
     weight_decay: 0.06
+    move_detections: false
     # Shifts are in sizes of the five points.
     jitter: {shift: 0.12, scale: 0.12, roll: 10}
 data:

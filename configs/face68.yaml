@@ -47,6 +47,8 @@ model:
       - {epochs: 48, learning_rate: 0.0035, starts: 3, shake: 0.2}
     weight_decay: 0.06
     lids: 0.04
+    # The model-labelled faces have the detector's boxes.
+    move_detections: false
     jitter: {shift: 0.08, scale: 0.14, roll: 14}
 data:
   class_path: torch_align.LandmarkDataModule

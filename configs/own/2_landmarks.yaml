@@ -18,6 +18,7 @@ model:
     weight_decay: 0.15
     # So that any scheme will do. With eyelids, 0.04 reads blinks better.
     lids: 0
+    move_detections: true
 trainer:
   precision: 32-true
   default_root_dir: runs/own

@@ -39,6 +39,7 @@ model:
       - {epochs: 28, learning_rate: 0.004, starts: 4, shake: 0.4}
     weight_decay: 0.15
     lids: 0
+    move_detections: true
 data:
   init_args:
     epoch_size: 16384

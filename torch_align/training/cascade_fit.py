@@ -38,6 +38,8 @@ class CascadeFit(LandmarkFit):
     model_argument = "cascade"
     setting_classes: ClassVar[tuple[type, ...]] = (Jitter,)
 
+    move_detections = True
+
     def __init__(self, cascade: Cascade, jitter: Jitter, normaliser: str | None = None) -> None:
         super().__init__(cascade.scheme, normaliser)
         self.cascade, self.jitter, self._is_new = cascade, jitter, False
@@ -112,7 +114,7 @@ class CascadeFit(LandmarkFit):
                 if sum(len(points) for points, _ in parts) >= _FACES_FOR_REFERENCE:
                     break
             cascade.set_shapes(*map(torch.cat, zip(*parts, strict=True)))
-        if self.box_plan:
+        if self.box_plan and self.move_detections:
             cascade.usual_box.copy_(self.box_plan.kind.usual_box)
         self._try_every_stage()
 

@@ -70,6 +70,8 @@ class GradientFit(CascadeFit):
         after: A model's name or file. Its stages go before the cascade's, and count in `phases`.
         lids: The weight of the error in the distance between an eye's lids. A shut eye counts nine
             times as much as an open one; being rare, it would otherwise be read as half open.
+        move_detections: False leaves the cascade's `usual_box` alone, so that `predict` starts from
+            the detector's boxes as they are: for data that has many of those.
 
     Examples:
         >>> from torch_align import HOG, Network, Stage
@@ -91,6 +93,7 @@ class GradientFit(CascadeFit):
         normaliser: str | None = None,
         after: str | None = None,
         lids: float = 0.0,
+        move_detections: bool = True,
     ) -> None:
         super().__init__(cascade, jitter, normaliser)
         if after:
@@ -109,6 +112,7 @@ class GradientFit(CascadeFit):
         if lids and not self._eyes:
             raise ValueError(f"lids must be 0: scheme {cascade.scheme.name!r} has no eyelids")
         self.phases, self.loss, self.lids = phases, loss, lids
+        self.move_detections = move_detections
         self.weight_decay, self.pretrained = weight_decay, pretrained
         self.conventions = nn.Parameter(torch.zeros(_MAX_SOURCES, len(cascade.scheme), 2))
 
@@ -117,7 +121,7 @@ class GradientFit(CascadeFit):
         return sum(phase.epochs for phase in self.phases)
 
     def settings(self) -> dict[str, Any]:
-        names = "phases", "loss", "weight_decay", "lids"
+        names = "phases", "loss", "weight_decay", "lids", "move_detections"
         return super().settings() | {name: getattr(self, name) for name in names}
 
     def _check(self, phase: Phase) -> None:
