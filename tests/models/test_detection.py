@@ -196,3 +196,8 @@ def test_the_tally_follows_the_scoring_rules():
     tally.add(boxes[:0], torch.zeros(0), faces[:0])
     assert (tally.at(), tally.at(0.95)) == ((50, 0.5), (0, 0))
     assert (tally.threshold_for(0.4), tally.threshold_for(0.5)) == (0.5, 0)
+
+
+def test_a_small_face_is_found_if_it_fills_its_picture(aligner, photo):
+    thumbnail = cv2.resize(photo[60:420, 85:445], (42, 42), interpolation=cv2.INTER_AREA)
+    assert len(aligner.predict(thumbnail)) == 1

@@ -68,6 +68,8 @@ _CLOSE_CALL = (0.7, 1.5)
 # In a face's sizes: how near its brow, upside down, passes for a second face.
 _TWIN_REACH = 0.8
 _BATCH = 48
+# In a picture under this many pixels long, the default `min_face` is a third of that length.
+_THUMBNAIL = 64
 
 
 @register
@@ -202,6 +204,8 @@ class FaceDetector(Detector):
         self, picture: Picture, min_face: float, max_faces: int | None, is_judged: bool
     ) -> Candidates:
         bar = self.threshold.logit().item()
+        if min_face == DEFAULT_MIN_FACE and max(picture.width, picture.height) < _THUMBNAIL:
+            min_face = max(picture.width, picture.height, 3 * _SMALLEST_LEVEL) / 3
         faces = self.search(self.pyramid(picture.rgb(), min_face), [*self.bars.tolist(), bar])
         area = picture.width * picture.height
         chances = np.maximum(area / (faces[:, 2] * faces[:, 3]) / _MANY_PLACES, 1)
