@@ -33,6 +33,7 @@ runs/face68.safetensors: configs/judge.yaml runs/face68_unjudged.safetensors
 
 runs/face98.safetensors: runs/face68.safetensors
 	$(BIN)/torch-align adapt $< data/wflw --set-aside 0 --no-repeat --out $@
+	$(BIN)/python scripts/record_figures.py $@ data/wflw
 
 # The other models take face68's judge, calibrated on faces that they did not train on.
 CALIBRATE = $(FIT) --config configs/judge.yaml --config configs/second_round/judge.yaml --model.model $< --output $@

@@ -30,7 +30,8 @@ def test_the_dependencies_are_those_that_an_aligner_imports():
         for name in imported_packages(path)
     }
     listed = runpy.run_path(str(REPOSITORY / "hubconf.py"))["dependencies"]
-    assert set(listed) == needed - sys.stdlib_module_names - {"torch_align", "timm"}
+    on_first_use = {"timm", "onnx", "onnxscript"}
+    assert set(listed) == needed - sys.stdlib_module_names - on_first_use - {"torch_align"}
 
 
 def test_every_model_has_an_entry():

@@ -37,7 +37,9 @@ def test_only_a_detector_of_ones_own_goes_into_the_file(saved):
 def test_shipped_files_carry_their_card(path):
     card = read_model(path)[1]
     assert "research" in card.licence
-    assert card.recipe["model"]["class_path"].startswith("torch_align.")
+    assert card.recipe.get("adapted_from", card.recipe)["model"]["class_path"].startswith(
+        "torch_align."
+    )
     assert any(name.startswith("test/") for name in card.figures)
 
 
