@@ -8,11 +8,27 @@ import torch
 from PIL import Image
 
 from tests.helpers import pts_text, smooth_image
-from torch_align import FIVE, IBUG68, Template, crop_faces
+from torch_align import FIVE, IBUG68, Faces, Scheme, Template, crop_faces
 from torch_align.cli import main
 from torch_align.images.crops import TEMPLATES
 
 ARCFACE = torch.tensor(TEMPLATES["arcface"].points)
+NOISE = np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)
+OPENCV_BORDERS = {
+    "black": (cv2.BORDER_CONSTANT, (0, 0, 0)),
+    "white": (cv2.BORDER_CONSTANT, (255, 255, 255)),
+    "edge": (cv2.BORDER_REPLICATE, None),
+    "reflect": (cv2.BORDER_REFLECT, None),
+}
+
+
+def as_bytes(crop):
+    return 255 * crop.permute(1, 2, 0).numpy(force=True)
+
+
+def padded(pixels, width, border):
+    kind, colour = OPENCV_BORDERS[border]
+    return cv2.copyMakeBorder(pixels, *[width] * 4, kind, value=colour)
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
@@ -62,6 +78,78 @@ def test_any_template_and_no_face(photo, photo_face):
     assert not crop_faces(photo, photo_face.points + 5000).images.any()
 
 
+@pytest.mark.parametrize("border", OPENCV_BORDERS)
+def test_a_box_holds_the_very_pixels_and_opencvs_border(border, device):
+    boxes = [[20, 10, 40, 40], [-9, 42, 1, 52], [-40, -30, 110, 90], [100, 5, 120, 15]]
+    whole, tensor = padded(NOISE, 100, border), torch.tensor(NOISE).permute(2, 0, 1) / 255
+    for image in (NOISE, tensor.to(device)):
+        crops = crop_faces(image, boxes, "box", margin=0.1, border=border)
+        for crop, matrix, box in zip(crops.images, crops.matrices, np.array(boxes), strict=True):
+            left, top, right, bottom = box + max(box[2:] - box[:2]) // 10 * np.array([-1, -1, 1, 1])
+            expected = whole[100 + top : 100 + bottom, 100 + left : 100 + right]
+            np.testing.assert_allclose(as_bytes(crop), expected, atol=1e-4)
+            assert matrix.tolist() == [[1, 0, -left], [0, 1, -top]]
+
+
+def test_a_cut_box_ends_with_the_picture_and_shares_no_memory():
+    image = torch.rand(3, 50, 70)
+    crops = crop_faces(image, [[-5, -5, 80, 80], [60, 20, 90, 30]], "box", margin=0, border="cut")
+    assert crops.images[1].equal(image[:, 20:30, 60:])
+    assert crops.images[0].equal(image)
+    assert crops.images[0].zero_().any() != image.any()
+    assert crops.to_picture(torch.zeros(2, 1, 2))[:, 0].tolist() == [[0, 0], [60, 20]]
+
+
+def test_a_box_with_a_size_is_the_square_about_it():
+    same = crop_faces(NOISE, [20, 10, 40, 40], "box", 30, margin=0).images
+    np.testing.assert_allclose(as_bytes(same[0]), NOISE[10:40, 15:45], atol=0.01)
+    ramp = torch.arange(900.0).expand(1, 900, 900)
+    crops = crop_faces(ramp, [300, 350, 500, 450], "box", 50, margin=0.5)
+    torch.testing.assert_close(
+        crops.images[0, 0, 9], 203.5 + 8 * torch.arange(50), atol=0.3, rtol=0
+    )
+
+
+def test_a_box_suits_any_scheme_and_no_face():
+    points, box = torch.tensor([[[30.0, 20], [50, 20]]]), torch.tensor([[25.0, 5, 55, 45]])
+    faces = Faces(points, box, torch.ones(1), Scheme("tips", ["a", "b"]), (70, 50))
+    assert crop_faces(NOISE, faces, "box", margin=0).images[0].shape == (3, 40, 30)
+    assert crop_faces(NOISE, points, "box").images[0].shape == (3, 16, 36)
+    five, expected = (crop_faces(NOISE, each, "box") for each in (ARCFACE, FIVE.boxes(ARCFACE)))
+    assert five.images[0].equal(expected.images[0])
+    assert crop_faces(NOISE, faces[:0], "box").images == []
+    assert crop_faces(NOISE, [], "box", 9).images.shape == (0, 3, 9, 9)
+
+
+@pytest.mark.parametrize("border", OPENCV_BORDERS)
+@pytest.mark.parametrize("scale", [0.3, 0.9, 3.3])
+def test_an_aligned_crop_is_that_of_the_picture_with_its_border(border, scale):
+    torch.manual_seed(0)
+    image = smooth_image(3, 12, 15)[None]
+    image = torch.nn.functional.interpolate(image, scale_factor=10, mode="bicubic")[0].clamp(0, 1)
+    pixels, turn = as_bytes(image).astype(np.uint8), torch.tensor([[0.8, 0.6], [-0.6, 0.8]])
+    centres = torch.tensor([[[5.0, 9]], [[160, 60]], [[70, 150]], [[-120, -130]]])
+    points = (ARCFACE - 56) @ turn * scale + centres
+    expected = crop_faces(padded(pixels, 450, border), points + 450).images
+    tensor = torch.tensor(pixels).permute(2, 0, 1)[None, None] / 255
+    together = torch.func.vmap(lambda one: crop_faces(one[0], points, border=border).images)
+    for found in (crop_faces(pixels, points, border=border).images, together(tensor)[0]):
+        # The filter that shrinks them does not see past the edge.
+        assert (found - expected).abs().mean((1, 2, 3)).max() < (0.02 if scale > 1 else 1e-4)
+
+
+@pytest.mark.parametrize("size", [None, 6])
+def test_gradients_reach_the_pixels_of_a_batchs_boxes(size):
+    images = torch.rand(2, 1, 12, 12, requires_grad=True)
+    crops = crop_faces(
+        images, [[-3, 0, 3, 6], [6, 6, 12, 12]], "box", size, margin=0, border="reflect"
+    )
+    sum(crop.sum() for crop in crops.images).backward()
+    expected = torch.zeros_like(images)
+    expected[0, :, :6, :3], expected[1, :, 6:, 6:] = 6, 3
+    torch.testing.assert_close(images.grad, expected, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize(
     ("points", "options", "message"),
     [
@@ -70,6 +158,16 @@ def test_any_template_and_no_face(photo, photo_face):
         (ARCFACE, {"template": "vgg"}, "arcface, ffhq"),
         (ARCFACE, {"size": 0}, "positive size"),
         (ARCFACE, {"size": 99_999}, "limit"),
+        (ARCFACE, {"border": "pink"}, "black, white, edge, reflect, cut"),
+        (ARCFACE, {"border": "cut"}, "'cut' is for the template 'box'"),
+        (ARCFACE, {"margin": 0.2}, "margin is for the template 'box'"),
+        (ARCFACE, {"template": "box", "border": "cut", "size": 9}, "without a size"),
+        (ARCFACE, {"template": "box", "margin": math.nan}, "margin is a share"),
+        (ARCFACE, {"template": "box", "size": 0}, "positive size"),
+        (ARCFACE * math.nan, {"template": "box"}, "face 0 needs a finite box"),
+        ([[0, 0, 9, 9], [50, 50, 20, 80]], {"template": "box"}, "face 1 needs a finite box"),
+        ([0, 0, 90_000, 90_000], {"template": "box"}, "limit"),
+        ([900, 0, 950, 50], {"template": "box", "border": "cut"}, "off the 512 x 600 picture"),
     ],
 )
 def test_bad_arguments_are_refused(photo, points, options, message):

@@ -1,4 +1,4 @@
-"""Aligned crops: each face moved, turned and scaled onto a template."""
+"""Crops of faces: moved, turned and scaled onto a template, or as a plain box."""
 
 from numbers import Real
 from typing import Any, NamedTuple
@@ -8,9 +8,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from torch_align.arrays import Array
+from torch_align.geometry.boxes import extent
 from torch_align.geometry.faces import Faces
 from torch_align.geometry.schemes import FIVE, SCHEMES, Scheme
 from torch_align.geometry.similarity import Similarity, fit_similarity
+from torch_align.images.borders import BORDERS, Border, cut_region
+from torch_align.images.box_crops import box_region, cut_boxes, onto_squares, with_margin
 from torch_align.images.picture import Channels, ImageLike, Picture, check_size
 from torch_align.images.warping import warp
 from torch_align.images.windows import is_traced
@@ -53,17 +57,19 @@ TEMPLATES = {
         512,
     ),
 }
+TEMPLATE_NAMES = (*TEMPLATES, "box")
 
 
 class Crops(NamedTuple):
-    """The aligned crops of N faces.
+    """The crops of N faces.
 
     Attributes:
-        images: (N, 3, H, W) RGB in [0, 1], or in a float tensor's own range; 0 past the edge.
+        images: (N, 3, H, W) RGB in [0, 1], or in a float tensor's own range. Boxes without a
+            `size` differ in theirs, and come as a list of N (3, H, W) tensors.
         transform: From the pictures' pixels to the crops'.
     """
 
-    images: Tensor
+    images: Any
     transform: Similarity
 
     def to_crop(self, points: Tensor) -> Tensor:
@@ -87,10 +93,12 @@ def crop_faces(
     template: str | Template = "arcface",
     size: int | None = None,
     *,
+    margin: float | None = None,
+    border: Border = "black",
     scheme: Scheme | None = None,
     channels: Channels = "rgb",
 ) -> Crops:
-    """Align faces by the least-squares similarity from their points to a template's.
+    """Align faces by the least-squares similarity from their points to a template's, or box them.
 
     Gradients reach the points, and a float tensor's pixels. A face that is shrunk is filtered
     first, against aliasing.
@@ -98,54 +106,133 @@ def crop_faces(
     Args:
         image: One picture with all of the faces, as `predict` takes it; or a (N, C, H, W) float
             tensor with one in each.
-        points: What `predict` gave, or (N, L, 2) points.
-        template: "arcface" (112 pixels), "ffhq" (512) or a `Template`.
-        size: Scales the template to this width.
+        points: What `predict` gave, or (N, L, 2) points. "box" also takes (N, 4) boxes.
+        template: "arcface" (112 pixels), "ffhq" (512), a `Template`, or "box" for each face's box,
+            not turned, with the picture's own pixels.
+        size: Scales the template to this width. A box is widened to a square, and scaled to it.
+        margin: For "box": this share of its longer side is added all round. By default 0.4.
+        border: What lies past the picture's edge: "black", "white", the "edge" repeated, or the
+            picture's mirror image, "reflect". With "cut", a box without a size ends there.
         scheme: What the points mean, if it is not the built-in scheme with their count.
         channels: "bgr" for OpenCV's arrays. The crops are RGB either way.
 
     Returns:
-        The (N, 3, H, W) crops, in the points' precision even under autocast, and their transforms.
+        The crops, in the points' precision even under autocast, and their transforms.
 
     Examples:
         >>> points = 2 * torch.tensor([TEMPLATES["arcface"].points])
         >>> crops = crop_faces(torch.rand(3, 300, 300), points)
         >>> crops.images.shape, round(crops.matrices[0, 0, 0].item(), 3)
         (torch.Size([1, 3, 112, 112]), 0.5)
+        >>> crops = crop_faces(torch.rand(3, 300, 300), [[50, 40, 130, 140]], "box", margin=0.1)
+        >>> crops.images[0].shape
+        torch.Size([3, 120, 100])
     """
-    target, (width, height) = _resolved(template, size)
+    is_box = isinstance(template, str) and template == "box"
+    if border not in BORDERS:
+        raise ValueError(f"unknown border {border!r}; there are {', '.join(BORDERS)}")
+    if border == "cut" and not (is_box and size is None):
+        raise ValueError("the border 'cut' is for the template 'box', without a size")
+    if margin is not None and not is_box:
+        raise ValueError("a margin is for the template 'box'; the others fix where the face goes")
+    if is_box:
+        placed = with_margin(_boxes(points, scheme), margin)
+    else:
+        target, (width, height) = _resolved(template, size)
+        placed = _template_points(points, len(target), isinstance(template, str), scheme)
+    source = _pixels(image, len(placed), channels)
+    device = source.device if isinstance(source, Tensor) else placed.device
+    with own_threads(), torch.autocast(device.type, enabled=False):
+        placed = placed.to(device)
+        if not is_box:
+            transform = _onto_template(placed, target)
+        elif size is None:
+            return Crops(*cut_boxes(source, placed, border))
+        else:
+            transform, width, height = onto_squares(placed, size), size, size
+        return Crops(warp(source, transform.inverse(), width, height, border), transform)
+
+
+def crop_pixels(
+    picture: Picture,
+    face: Faces,
+    template: str | Template,
+    size: int | None,
+    margin: float | None,
+    border: Border,
+) -> tuple[Array, list[list[float]]]:
+    """One face's crop as (H, W, 3) uint8 RGB, and its matrix. A plain box is never made float."""
+    if template == "box" and size is None:
+        [box] = with_margin(face.boxes.cpu(), margin)
+        region = box_region(box, picture.width, picture.height, border)
+        matrix = [[1.0, 0.0, float(-region[0])], [0.0, 1.0, float(-region[1])]]
+        return cut_region(picture, region, border), matrix
+    crops = crop_faces(picture, face, template, size, margin=margin, border=border)
+    planes = crops.images[0].mul(255).round_().byte()
+    return Picture(planes).rgb(), crops.matrices[0].tolist()
+
+
+def _onto_template(points: Tensor, target: Tensor) -> Similarity:
+    transform = fit_similarity(points, target.to(points).expand_as(points))
+    scales = transform.axis.detach().norm(dim=1)
+    if not is_traced() and (bad := ~((scales > 1e-6) & (scales < 1e6))).any():
+        raise ValueError(f"face {bad.int().argmax()} needs two finite points that are apart")
+    return transform
+
+
+def _template_points(
+    points: Faces | Tensor | ArrayLike, count: int, is_built_in: bool, scheme: Scheme | None
+) -> Tensor:
+    """The (N, count, 2) points that a template places."""
     if isinstance(points, Faces):
-        is_own = not isinstance(template, str) and len(target) == len(points.scheme)
+        is_own = not is_built_in and count == len(points.scheme)
         faces = points if is_own or points.base is None else points.base
         scheme, points = faces.scheme, faces.points
-    points = points if isinstance(points, Tensor) else torch.tensor(np.array(points, np.float32))
-    points = points.to(torch.promote_types(points.dtype, torch.float32))
+    points = _shapes(_floats(points))
+    if points.shape[1] == count:
+        return points
+    scheme = _scheme_of(points, scheme)
+    if scheme is None or len(scheme) != points.shape[1] or count != len(FIVE):
+        raise ValueError(
+            f"a template of {count} points cannot place {points.shape[1]}: give it one for each, "
+            "or give it five and pass the points' scheme=, or use the template 'box'"
+        )
+    try:
+        return scheme.convert(points, FIVE)
+    except ValueError as error:
+        raise ValueError(f"{error}: give a template for these, or use the template 'box'") from None
+
+
+def _boxes(given: Faces | Tensor | ArrayLike, scheme: Scheme | None) -> Tensor:
+    """The (N, 4) boxes that are given, or that points imply."""
+    values = _floats(given.boxes if isinstance(given, Faces) else given)
+    if values.ndim in (1, 2) and (values.shape[-1] == 4 or not values.numel()):
+        return values.reshape(-1, 4)
+    scheme = _scheme_of(points := _shapes(values), scheme)
+    return extent(points) if scheme is None else scheme.boxes(points)
+
+
+def _floats(values: Tensor | ArrayLike) -> Tensor:
+    tensor = values if isinstance(values, Tensor) else torch.tensor(np.array(values, np.float32))
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _shapes(points: Tensor) -> Tensor:
     if points.ndim not in (2, 3) or points.shape[-1] != 2:
         raise ValueError(f"points must be (N, L, 2), not {tuple(points.shape)}")
-    points = points[None] if points.ndim == 2 else points
-    if points.shape[1] != len(target):
-        scheme = scheme or next((s for s in SCHEMES.values() if len(s) == points.shape[1]), None)
-        if scheme is None or len(scheme) != points.shape[1] or len(target) != len(FIVE):
-            raise ValueError(
-                f"a template of {len(target)} points cannot place {points.shape[1]}: give it one "
-                "for each, or give it five and pass the points' scheme="
-            )
-        points = scheme.convert(points, FIVE)
-    source = _pixels(image, len(points), channels)
-    device = source.device if isinstance(source, Tensor) else points.device
-    with own_threads(), torch.autocast(device.type, enabled=False):
-        points = points.to(device)
-        transform = fit_similarity(points, target.to(points).expand_as(points))
-        scales = transform.axis.detach().norm(dim=1)
-        if not is_traced() and (bad := ~((scales > 1e-6) & (scales < 1e6))).any():
-            raise ValueError(f"face {bad.int().argmax()} needs two finite points that are apart")
-        return Crops(warp(source, transform.inverse(), width, height), transform)
+    return points[None] if points.ndim == 2 else points
+
+
+def _scheme_of(points: Tensor, given: Scheme | None) -> Scheme | None:
+    return given or next((s for s in SCHEMES.values() if len(s) == points.shape[1]), None)
 
 
 def _resolved(template: str | Template, width: int | None) -> tuple[Tensor, tuple[int, int]]:
     if isinstance(template, str):
         if template not in TEMPLATES:
-            raise ValueError(f"unknown template {template!r}; there are {', '.join(TEMPLATES)}")
+            raise ValueError(
+                f"unknown template {template!r}; there are {', '.join(TEMPLATE_NAMES)}"
+            )
         template = TEMPLATES[template]
     size: Any
     points, size = torch.as_tensor(template[0], device="cpu").double(), template[1]

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate
 
 from torch_align.geometry.similarity import Similarity
+from torch_align.images.borders import Border, reflected, reflected_range
 from torch_align.images.picture import Picture
 from torch_align.images.windows import MAX_PIXELS, FlatImages, are_taken_whole, is_traced, size_of
 
@@ -14,7 +15,9 @@ from torch_align.images.windows import MAX_PIXELS, FlatImages, are_taken_whole, 
 _SLACK = 10
 
 
-def warp(source: Tensor | Picture, back: Similarity, width: int, height: int) -> Tensor:
+def warp(
+    source: Tensor | Picture, back: Similarity, width: int, height: int, border: Border = "black"
+) -> Tensor:
     """(N, 3, height, width) crops, of one picture or of (N or 1, C, H, W) images.
 
     `back` takes each crop's pixels to the picture's. The part that a crop covers is shrunk to
@@ -34,15 +37,30 @@ def warp(source: Tensor | Picture, back: Similarity, width: int, height: int) ->
     with torch.no_grad():
         corners = own(grid[:: max(height - 1, 1), :: max(width - 1, 1)].flatten(0, 1))
         steps = own.axis.norm(dim=1, keepdim=True)
-        start = (corners.amin(1) - 2 * steps - 1).floor().clamp_min(0).minimum(size - 1)
-        stop = (corners.amax(1) + 2 * steps + 2).ceil().minimum(size).maximum(start + 1)
+        low, high = corners.amin(1), corners.amax(1)
+        if border == "reflect":
+            low, high = reflected_range(low, high, size)
+        start = (low - 2 * steps - 1).floor().clamp_min(0).minimum(size - 1)
+        stop = (high + 2 * steps + 2).ceil().minimum(size).maximum(start + 1)
         shrunk = ((stop - start) / steps.clamp_min(1)).round().clamp_min(1)
 
     def sample(parts: Tensor, rows: slice) -> Tensor:
         places = Similarity(own.axis[rows], own.shift[rows] - start[rows])(grid.flatten(0, 1))
+        if border == "reflect":
+            places = reflected(places + start[rows, None], size) - start[rows, None]
+        if border != "black":
+            sides = (stop - start)[rows, None]
+            pixel = sides / shrunk[rows, None]
+            # Between the centres of the part's outermost pixels.
+            inside = places.maximum(pixel / 2 - 0.5).minimum(sides - pixel / 2 - 0.5)
+            covered = (1 - (places - inside).abs() / pixel).relu().prod(2)
+            places = places if border == "white" else inside
         gains = 2 * shrunk[rows] / (stop - start)[rows] / size_of(parts)
         places = ((places + 0.5) * gains[:, None] - 1).unflatten(1, (height, width))
-        return grid_sample(parts, places, align_corners=False).expand(-1, 3, -1, -1)
+        crops = grid_sample(parts, places, align_corners=False)
+        if border == "white":
+            crops = crops + (1 - covered).view(-1, 1, height, width)
+        return crops.expand(-1, 3, -1, -1)
 
     # On a CPU, a face at a time is quicker than a batch.
     if isinstance(source, Tensor) and (is_traced() or not source.is_cpu):
