@@ -11,12 +11,15 @@ if TYPE_CHECKING:
 # All that an aligner needs. Training and the command line need the package installed.
 dependencies = [
     "cv2",
+    "filetype",
     "lazy_loader",
     "llvmlite",
     "numba",
     "numpy",
     "PIL",
+    "pi_heif",
     "safetensors",
+    "simplejpeg",
     "torch",
     "torchvision",
 ]

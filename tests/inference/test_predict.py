@@ -1,5 +1,4 @@
 import pickle
-import struct
 import subprocess
 import sys
 
@@ -7,12 +6,11 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 import torch_align
 from tests.helpers import REPOSITORY, eye_span_error
 from torch_align.formats.model_file import WEIGHTS
-from torch_align.images.picture import Picture
 
 FIELDS = ("points", "boxes", "scores", "visible", "pose", "view")
 # Model-labelled from an enlargement of the portrait: eye centres, nose tip, mouth corners.
@@ -137,6 +135,7 @@ def test_a_bad_box_is_named_with_its_cause(aligner, photo, box, cause):
         (np.zeros((50, 50)), {"channels": "gbr"}, "channels"),
         (np.zeros((50, 50)), {"min_face": 0}, "min_face"),
         (np.zeros((50, 50)), {"max_faces": -1}, "max_faces"),
+        (np.zeros((50, 50)), {"min_score": 50}, "min_score"),
     ],
 )
 def test_bad_arguments_are_refused(aligner, image, options, message):
@@ -178,22 +177,22 @@ def test_predicting_imports_neither_lightning_nor_a_plotting_library(photo_path)
     assert b"points" in subprocess.check_output([sys.executable, "-c", script, photo_path])
 
 
-@pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize("suffix", [".png", ".tif"])
-def test_every_exif_orientation_is_undone(tmp_path, orientation, suffix):
-    image, exif = Image.fromarray(np.arange(12, dtype=np.uint8).reshape(3, 4)), Image.Exif()
-    exif[ExifTags.Base.Orientation] = orientation
-    image.save(tmp_path / f"a{suffix}", exif=exif)
-    image.info["exif"] = exif.tobytes()
-    expected = ImageOps.exif_transpose(image.copy())
-    np.testing.assert_array_equal(Picture(tmp_path / f"a{suffix}").rgb()[..., 0], expected)
+def test_a_batch_gives_a_list(aligner, photo, photo_face):
+    arrays = np.stack((photo, 0 * photo))
+    for batch in (arrays, torch.tensor(arrays).permute(0, 3, 1, 2) / 255):
+        found, none = aligner.predict(batch)
+        assert eye_span_error(found.points, photo_face.points) < 0.01
+        assert not len(none)
+        assert [*map(len, aligner.predict(batch, photo_face.boxes.expand(2, 4)))] == [1, 1]
+    assert aligner.predict(arrays[:0]) == []
 
 
-def test_a_mistyped_exif_tag_does_not_stop_the_turn(tmp_path):
-    # The orientation, then the resolution as text.
-    tags = struct.pack("<HHHIIHHI4sI", 2, 274, 3, 1, 6, 282, 2, 3, b"72", 0)
-    Image.new("RGB", (40, 30)).save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
-    assert Picture(tmp_path / "a.jpg").rgb().shape == (40, 30, 3)
+def test_min_score_leaves_out_bad_fits_before_max_faces_counts(aligner, photo, photo_face):
+    boxes = [[10, 400, 150, 550], photo_face.boxes[0].tolist()]
+    assert aligner.predict(photo, boxes, min_score=0.5).boxes.equal(photo_face.boxes)
+    other = torch_align.load(detector=lambda rgb: boxes)
+    assert other.predict(photo, max_faces=1).scores < 0.5
+    assert other.predict(photo, max_faces=1, min_score=0.5).scores > 0.5
 
 
 def test_autocast_changes_nothing_and_a_half_model_is_refused(aligner, photo, photo_face):

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from torch_align.files import find_files
-from torch_align.images.picture import IMAGE_SUFFIXES
+from torch_align.images.decoding import IMAGE_SUFFIXES
 from torch_align.images.video import VIDEO_SUFFIXES, is_animation
 
 OVERLAY_SUFFIX, CROP_SUFFIX = ".landmarks.jpg", ".aligned.png"

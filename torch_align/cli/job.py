@@ -13,8 +13,9 @@ from torch_align.cli.options import load_aligner
 from torch_align.formats.labels.layouts import WRITERS
 from torch_align.formats.labels.results import Record, Writer
 from torch_align.geometry.faces import Faces
+from torch_align.images.decoding import IMAGE_SUFFIXES
 from torch_align.images.drawing import draw, save_picture
-from torch_align.images.picture import IMAGE_SUFFIXES, Picture
+from torch_align.images.picture import Picture
 from torch_align.images.video import VIDEO_SUFFIXES
 from torch_align.inference.aligner import check_limits
 from torch_align.threads import map_ahead, threads_for

@@ -51,7 +51,7 @@ def load_aligner(options: argparse.Namespace) -> "Aligner":
     import torch
     from PIL import Image
 
-    from torch_align.images.picture import MAX_PIXELS
+    from torch_align.images.decoding import MAX_PIXELS
     from torch_align.inference.loader import load
 
     # The process is ours, so our own limit on pixels stands in for Pillow's lower one.

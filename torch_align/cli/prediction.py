@@ -20,8 +20,9 @@ from torch_align.formats.labels.pts import read_pts
 from torch_align.formats.labels.results import Record, Writer, face_records
 from torch_align.geometry.faces import Faces
 from torch_align.images.crops import TEMPLATES, Template, crop_faces
+from torch_align.images.decoding import UnreadableImageError
 from torch_align.images.drawing import draw, save_picture
-from torch_align.images.picture import Picture, UnreadableImageError
+from torch_align.images.picture import Picture
 from torch_align.images.video import Video, VideoWriter
 from torch_align.inference.aligner import check_limits
 

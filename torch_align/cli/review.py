@@ -19,8 +19,9 @@ from torch_align.files import write_atomically
 from torch_align.formats.labels.results import Record, face_records
 from torch_align.formats.labels.review import PICTURES, write_labels
 from torch_align.geometry.faces import Faces
+from torch_align.images.decoding import stored_to_upright
 from torch_align.images.drawing import save_picture
-from torch_align.images.picture import Picture, stored_to_upright
+from torch_align.images.picture import Picture
 from torch_align.inference.aligner import Aligner
 from torch_align.inference.doubt import judged_doubt, unsteadiness
 from torch_align.inference.shortlist import Moment, Shortlist

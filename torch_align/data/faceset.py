@@ -22,7 +22,8 @@ from torch_align.formats.labels.layouts import read_faces
 from torch_align.formats.labels.tables import LabelError
 from torch_align.geometry.schemes import Scheme, get_scheme
 from torch_align.geometry.sides import orient, recognise_scheme
-from torch_align.images.picture import Picture, upright_size
+from torch_align.images.decoding import upright_size
+from torch_align.images.picture import Picture
 from torch_align.inference.detectors import DetectorLike, as_detector
 from torch_align.models import Cascade
 from torch_align.solvers.given_faces import GivenFaces

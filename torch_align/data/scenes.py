@@ -14,7 +14,8 @@ from torch_align.formats.labels.labels import LabelledFace, Split, is_in_share, 
 from torch_align.formats.labels.tables import LabelError, read_words
 from torch_align.geometry.boxes import FOREHEAD
 from torch_align.geometry.head import head_of
-from torch_align.images.picture import Picture, upright_size
+from torch_align.images.decoding import upright_size
+from torch_align.images.picture import Picture
 
 # Where the face is in a tight crop, in shares of its sides.
 _IN_CROP = np.array([0.12, 0.2, 0.88, 0.95])

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch_align.geometry.faces import Faces
 from torch_align.geometry.schemes import FIVE, SCHEMES, Scheme
 from torch_align.geometry.similarity import Similarity, fit_similarity
-from torch_align.images.picture import Channels, ImageLike, Picture, check_size
+from torch_align.images.decoding import check_size
+from torch_align.images.picture import Channels, ImageLike, Picture
 from torch_align.images.warping import warp
 from torch_align.images.windows import is_traced
 from torch_align.threads import own_threads

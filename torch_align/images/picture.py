@@ -1,57 +1,39 @@
 """Pictures as callers have them, read a region at a time and without copying the rest."""
 
 import copy
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Literal, TypeAlias
+from collections.abc import Iterable
+from typing import Any, Literal, TypeAlias
 
 import cv2
 import numpy as np
 import torch
-from PIL import ExifTags, Image
+from PIL import Image
 
 from torch_align.arrays import Array
+from torch_align.images.decoding import (
+    Encoded,
+    Jpeg,
+    check_size,
+    in_memory,
+    is_encoded,
+    read_image,
+    upright,
+)
 
-ImageLike: TypeAlias = "str | os.PathLike[str] | Image.Image | Array | torch.Tensor | Picture"
+ImageLike: TypeAlias = "Encoded | Image.Image | Array | torch.Tensor | Picture"
 Channels: TypeAlias = Literal["rgb", "bgr"]
 Region: TypeAlias = tuple[int, int, int, int]
 
-MAX_PIXELS = 250_000_000
 LUMA = (0.299, 0.587, 0.114)
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".apng", ".webp", ".avif", ".gif"),
-    *(".bmp", ".tif", ".tiff", ".ppm", ".pgm"),
-)
 
 _WHITE = {"u1": 255.0, "u2": 65535.0, "f2": 1.0, "f4": 1.0, "f8": 1.0}
 # Resampling overshoots a little; 0-255, [-1, 1] and standardised pictures go well past this.
 FLOAT_RANGE = (-0.25, 1.5)
 # A 16-bit picture that stays under this holds 8 or 12 bits, or is as good as black.
 _MIN_16_BIT_PEAK = 4096
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_SIDEWAYS = (5, 6, 7, 8)
+# A JPEG of fewer pixels is always decoded whole: anything less would save next to nothing.
+_MIN_REDUCED = 2_000_000
 _LAYOUTS = "arrays are (H, W) or (H, W, C), tensors are (H, W) or (C, H, W), with C of 1, 3 or 4"
-
-
-class UnreadableImageError(OSError):
-    """A file cannot be decoded as a picture."""
-
-
-def check_size(width: int, height: int, name: str = "the image") -> None:
-    """Refuse a size in pixels that is past the limit."""
-    if width * height > MAX_PIXELS:
-        limit = f"the limit of {MAX_PIXELS // 10**6} megapixels"
-        raise ValueError(f"{name}, of {width:,} x {height:,} pixels, is past {limit}")
 
 
 def surroundings(box: Iterable[float], margin: float, width: int, height: int) -> Region:
@@ -62,51 +44,22 @@ def surroundings(box: Iterable[float], margin: float, width: int, height: int) -
     return left, top, min(int(x1 + reach), width), min(int(y1 + reach), height)
 
 
-@contextmanager
-def open_image(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
-    """A file, not yet decoded. Any failure in the block becomes an error that names the file."""
-    try:
-        # Given a path, Pillow maps some TIFFs into memory and then turns them wrongly.
-        with Path(path).open("rb") as file:
-            yield Image.open(file)
-        return
-    except FileNotFoundError:
-        raise FileNotFoundError(f"{path}: no such file") from None
-    except Image.UnidentifiedImageError:
-        is_heif = Path(path).suffix.lower() in (".heic", ".heif")
-        cause = "convert HEIC to JPEG first" if is_heif else "it is empty, damaged or not a picture"
-    except Exception as error:  # Decoders raise all kinds for damaged files.
-        cause = getattr(error, "strerror", None) or str(error)
-    raise UnreadableImageError(f"{path}: cannot be read: {cause}")
-
-
-def read_image(path: str | os.PathLike[str]) -> Image.Image:
-    """Decode a file, turned upright as its EXIF tag says."""
-    with open_image(path) as image:
-        return _upright(image)
-
-
-def _header(path: Path) -> tuple[tuple[int, int], int]:
-    """A file's size as stored, and its EXIF orientation."""
-    with open_image(path) as image:
-        orientation, size = image.getexif().get(ExifTags.Base.Orientation, 1), image.size
-        is_turned = image.format == "TIFF" and orientation in _SIDEWAYS  # Pillow has turned it.
-        return size[::-1] if is_turned else size, orientation
-
-
-def upright_size(path: Path) -> tuple[int, int]:
-    """A file's width and height once it is upright, from its header alone."""
-    size, orientation = _header(path)
-    return size[::-1] if orientation in _SIDEWAYS else size
+def shareable(image: Any) -> Any:
+    """The image in a form that can be read again and again, by several threads at once."""
+    if isinstance(image, Image.Image):
+        image.load()
+    return in_memory(image).getvalue() if hasattr(image, "read") else image
 
 
 class Picture:
-    """A path, PIL image, array or CHW tensor behind one interface. Alpha is ignored.
+    """A file, PIL image, array or CHW tensor behind one interface. Alpha is ignored.
 
     Args:
-        image: A path, a PIL image, an (H, W) or (H, W, C) array, or an (H, W) or (C, H, W) tensor.
+        image: A path, a file's bytes, an open file, a PIL image, an (H, W) or (H, W, C) array, or
+            an (H, W) or (C, H, W) tensor.
         channels: "bgr" for OpenCV's arrays.
         check_range: Refuse floats that are not in about [0, 1], as they are read.
+        lazy: Decode a large JPEG, and find any damage in it, only when its pixels are asked for.
 
     Attributes:
         width, height: The upright size in pixels.
@@ -118,43 +71,70 @@ class Picture:
         (4, 6, 3)
     """
 
+    _reduced: "tuple[Picture, int] | None" = None
+
     def __init__(
-        self, image: ImageLike, channels: Channels = "rgb", check_range: bool = True
+        self,
+        image: ImageLike,
+        channels: Channels = "rgb",
+        check_range: bool = True,
+        lazy: bool = False,
     ) -> None:
         if channels not in ("rgb", "bgr"):
             raise ValueError(f"channels must be 'rgb' or 'bgr', not {channels!r}")
         self._checks_range = check_range
-        self._source: Array | Image.Image
+        self._source: Array | Image.Image | Jpeg
         if isinstance(image, np.ndarray | torch.Tensor):
             self._source = _pixel_array(image)
             self.height, self.width = self._source.shape[:2]
             self.white, self.bgr = _WHITE[self._source.dtype.str[1:]], channels == "bgr"
-        elif isinstance(image, str | os.PathLike | Image.Image):
-            self._source = _upright(image) if isinstance(image, Image.Image) else read_image(image)
+        elif isinstance(image, Image.Image) or is_encoded(image):
+            self._source = upright(image) if isinstance(image, Image.Image) else read_image(image)
             self.width, self.height = self._source.size
             self.white, self.bgr = {"I": 65535.0, "F": 1.0}.get(self._source.mode[0], 255.0), False
+            if not lazy or self.width * self.height < _MIN_REDUCED:
+                self._decoded()
         else:
-            kinds = "a path, a PIL image, an array or a tensor (several go in a list)"
+            kinds = "a path, bytes, an open file, a PIL image, an array or a tensor"
             raise TypeError(f"an image is {kinds}, not {type(image).__name__}")
         if not self.width or not self.height:
             raise ValueError(f"the image is empty: {self.width} x {self.height} pixels")
         check_size(self.width, self.height)
 
     @classmethod
-    def of(cls, image: ImageLike, channels: Channels = "rgb") -> "Picture":
-        """`Picture(image, channels)`, unless it is one already."""
-        return image if isinstance(image, Picture) else cls(image, channels)
+    def of(cls, image: ImageLike, channels: Channels = "rgb", lazy: bool = False) -> "Picture":
+        """A `Picture` of the image, unless it is one already."""
+        return image if isinstance(image, Picture) else cls(image, channels, True, lazy)
+
+    @property
+    def is_reducible(self) -> bool:
+        """Whether it is a JPEG that has not been decoded whole."""
+        return isinstance(self._source, Jpeg)
+
+    def reduced(self, limit: float) -> tuple["Picture", int]:
+        """The picture up to `limit` times smaller, if that spares decoding; and how many times."""
+        if not isinstance(jpeg := self._source, Jpeg) or min(limit, jpeg.max_factor) < 2:
+            self._decoded()
+            return self, 1
+        factor = 1 << int(min(limit, jpeg.max_factor)).bit_length() - 1
+        if self._reduced is None or self._reduced[1] > factor:
+            self._reduced = Picture(jpeg.decode(factor)), factor
+        return self._reduced
+
+    def _decoded(self) -> Array | Image.Image:
+        if isinstance(source := self._source, Jpeg):
+            self._reduced, self._source = None, (source := source.decode())
+        return source
 
     def region(self, left: int, top: int, right: int, bottom: int) -> Array:
         """Contiguous (H, W, 1 or 3) uint8 or float32 pixels, from 0 to `white`."""
-        if isinstance(self._source, Image.Image):
-            image = self._source
+        if isinstance(image := self._decoded(), Image.Image):
             if (right - left, bottom - top) != image.size:
                 image = image.crop((left, top, right, bottom))
             plain = image.mode in ("RGB", "L", "F") or image.mode[0] == "I"
             pixels = np.atleast_3d(np.asarray(image if plain else image.convert("RGB")))
         else:
-            pixels = self._source[top:bottom, left:right]
+            pixels = image[top:bottom, left:right]
         if pixels.dtype != np.uint8:
             pixels = pixels.astype(np.float32, copy=False)
         if pixels.shape[2] == 3 and pixels.strides[2] != pixels.itemsize:
@@ -167,7 +147,7 @@ class Picture:
 
     def around(self, region: Region) -> tuple[Array, Region]:
         """Read-only pixels, as `region` gives them, that hold the region; and where it lies."""
-        source = self._source
+        source = self._decoded()
         if (
             isinstance(source, np.ndarray)
             and source.dtype == np.uint8
@@ -213,27 +193,6 @@ class Picture:
                 f"the image's values must run from 0 to {self.white:g} for black to white, but "
                 f"run from {low:g} to {high:g}; rescale it, or pass uint8"
             )
-
-
-def stored_to_upright(path: Path) -> Array:
-    """The (2, 3) map from a file's pixels as stored to its upright frame, from its header alone."""
-    try:
-        size, orientation = _header(path)
-    except OSError:  # Whoever reads the pixels will say what is wrong.
-        return np.eye(2, 3)
-    turn = np.eye(2, 3)
-    for axis, flipped in enumerate(((2, 3, 7, 8), (3, 4, 6, 7))):
-        if orientation in flipped:
-            turn[axis, axis], turn[axis, 2] = -1, size[axis] - 1
-    return turn[::-1] if orientation in _SIDEWAYS else turn
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    check_size(*image.size)
-    image.load()
-    # Not ImageOps.exif_transpose: it rewrites the other tags, and fails on any that is mistyped.
-    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return image if turn is None else image.transpose(turn)
 
 
 def _pixel_array(image: Array | torch.Tensor) -> Array:

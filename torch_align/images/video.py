@@ -18,7 +18,8 @@ from PIL import ImageSequence
 from torch_align.arrays import Array
 from torch_align.files import PartialFile
 from torch_align.images.containers import find_damage, lost_avi_frames
-from torch_align.images.picture import Picture, UnreadableImageError, open_image
+from torch_align.images.decoding import UnreadableImageError, open_image
+from torch_align.images.picture import Picture
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx"),

@@ -9,17 +9,17 @@ from typing import Any, TypedDict, Unpack, cast, overload
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from torch_align.arrays import Array
 from torch_align.formats.model_card import ModelCard
 from torch_align.formats.model_file import WEIGHTS, read_model, write_model
-from torch_align.geometry.boxes import MAX_FACES, BoxesLike, box_array, check_box
+from torch_align.geometry.boxes import MAX_FACES, BoxesLike, box_array, box_size, check_box
 from torch_align.geometry.faces import FACE, Faces
 from torch_align.geometry.schemes import FIVE, IBUG68, Scheme, get_scheme
 from torch_align.images.augmentation import Augmentation
-from torch_align.images.picture import Channels, ImageLike, Picture
+from torch_align.images.decoding import is_encoded
+from torch_align.images.picture import Channels, ImageLike, Picture, shareable
 from torch_align.images.video import Video
 from torch_align.inference.adapting import adapt
 from torch_align.inference.detectors import DetectorLike, as_detector, is_shipped
@@ -46,6 +46,7 @@ class _Options(TypedDict, total=False):
     channels: Channels
     min_face: float
     max_faces: int | None
+    min_score: float
 
 
 class Aligner(nn.Module):
@@ -151,7 +152,7 @@ class Aligner(nn.Module):
         check_limits(min_face, max_faces)
         with own_threads(), evaluating(self.detector):
             found = self.detector.candidates(
-                Picture.of(image, channels), min_face, max_faces, False
+                Picture.of(image, channels, lazy=True), min_face, max_faces, False
             )
         return Detections(found.boxes, found.scores)
 
@@ -176,12 +177,14 @@ class Aligner(nn.Module):
         channels: Channels = "rgb",
         min_face: float = DEFAULT_MIN_FACE,
         max_faces: int | None = None,
+        min_score: float = 0.0,
     ) -> Faces | list[Faces]:
         """The faces of a picture, or of each of a list, without gradients, on the model's device.
 
         Args:
-            image: A path, a PIL image, an RGB or grey array, or a CHW tensor. Floats are in
-                [0, 1]. A file's or PIL image's EXIF rotation is applied first.
+            image: A path, a file's bytes, an open file, a PIL image, an RGB or grey array, or a CHW
+                tensor. Floats are in [0, 1]. A file's or PIL image's EXIF rotation is applied
+                first. A 4-D array or tensor is taken as a list of pictures.
             boxes: (N, 4) x0, y0, x1, y1, or one box. The result has one face a box, in order.
                 Without boxes the detector finds the faces, and they come best first. For a list
                 of pictures, a list with the boxes, or None, of each.
@@ -189,44 +192,45 @@ class Aligner(nn.Module):
             min_face: The height in pixels, hairline to chin, of the smallest face to detect.
                 Somewhat smaller ones may be found too. Detection is faster when it is larger.
             max_faces: Keep only this many of the best faces.
+            min_score: Leave out the faces that score less, those of given boxes too.
 
         Returns:
             The picture's `Faces`, or a list with those of each.
         """
-        if not isinstance(image, list | tuple):
+        check_limits(min_face, max_faces, min_score)
+
+        def predict(image: ImageLike, boxes: BoxesLike | None) -> Faces:
+            picture = Picture.of(image, channels, lazy=True)
+            if boxes is None:
+                faces = self.find(picture, min_face, None if min_score else max_faces)
+            else:
+                faces = self._in_boxes(picture, boxes)
+            if min_score:
+                return faces[faces.scores >= min_score][: max_faces if boxes is None else None]
+            return faces
+
+        if not isinstance(image, list | tuple) and getattr(image, "ndim", 0) != 4:
             with own_threads():
-                return self._predict(Picture.of(image, channels), boxes, min_face, max_faces)
+                return predict(image, boxes)
         if boxes is not None and len(boxes) != len(image):
             counts = f"{len(image)} images but boxes for {len(boxes)}"
             raise ValueError(f"got {counts}: pass a list an image")
 
-        def predict_one(index: int) -> Faces:
+        def predict_one(numbered: tuple[int, ImageLike]) -> Faces:
+            index, each = numbered
             try:
-                picture = Picture.of(image[index], channels)
-                own = None if boxes is None else boxes[index]
-                return self._predict(picture, own, min_face, max_faces)
+                return predict(each, None if boxes is None else boxes[index])
             except Exception as error:
                 _name_image(error, index)
                 raise
-
-        def indices() -> Iterator[int]:
-            for index, each in enumerate(image):
-                if isinstance(each, Image.Image):
-                    each.load()  # It may be in the list twice, and two threads would race.
-                yield index
 
         with own_threads():
             # A user's function need not be safe to share among threads, as modules are.
             is_shared = len(image) > 1 and self.detector.is_saved
             threads = threads_for(like_weights(self).device) if is_shared else 1
-            return list(map_ahead(predict_one, indices(), threads))
+            return list(map_ahead(predict_one, enumerate(map(shareable, image)), threads))
 
-    def _predict(
-        self, picture: Picture, boxes: BoxesLike | None, min_face: float, max_faces: int | None
-    ) -> Faces:
-        if boxes is None:
-            check_limits(min_face, max_faces)
-            return self.find(picture, min_face, max_faces)
+    def _in_boxes(self, picture: Picture, boxes: BoxesLike) -> Faces:
         array = box_array(boxes)
         if len(array) > MAX_FACES:
             raise ValueError(f"{len(array):,} boxes are past the limit of {MAX_FACES:,} a picture")
@@ -281,6 +285,11 @@ class Aligner(nn.Module):
 
     def locate(self, picture: Picture, boxes: Array, starts: Array | None = None) -> Located:
         """`Landmarker.locate` in one picture, with the judge."""
+        if picture.is_reducible and len(boxes):
+            smaller, factor = picture.reduced(self.landmarker.reduction(box_size(boxes).min()))
+            if factor > 1:
+                located = self.locate(smaller, (boxes + 0.5) / factor - 0.5, starts)
+                return located.moved(np.c_[factor * np.eye(2), [(factor - 1) / 2] * 2])
         return self.landmarker.locate([picture] * len(boxes), boxes, starts, self.judge)
 
     def find(self, picture: Picture, min_face: float, max_faces: int | None = None) -> Faces:
@@ -439,18 +448,20 @@ class Aligner(nn.Module):
         return parts
 
 
-def check_limits(min_face: float, max_faces: int | None) -> None:
+def check_limits(min_face: float, max_faces: int | None, min_score: float = 0.0) -> None:
     if not SMALLEST_MIN_FACE <= min_face < float("inf"):
         raise ValueError(f"min_face must be at least {SMALLEST_MIN_FACE} pixels, not {min_face}")
     if max_faces is not None and max_faces < 0:
         raise ValueError(f"max_faces must not be negative, but is {max_faces}")
+    if not 0 <= min_score <= 1:
+        raise ValueError(f"min_score is from 0 to 1, not {min_score}")
 
 
 def _is_one_image(images: object) -> bool:
     if isinstance(images, np.ndarray | Tensor):
         channels = images.shape[0 if isinstance(images, Tensor) else -1]
         return images.ndim == 2 or (images.ndim == 3 and channels in (1, 3, 4))
-    return not isinstance(images, Iterable) or isinstance(images, str)
+    return not isinstance(images, Iterable) or is_encoded(images)
 
 
 def _name_image(error: Exception, index: int) -> None:

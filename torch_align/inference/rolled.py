@@ -37,11 +37,7 @@ def locate_rolled(
     parts = [located]
     for box, roll in zip(boxes[is_turned], rolls[is_turned].tolist(), strict=True):
         upright, own, back = _upright(picture, box, roll)
-        _, located = locate(upright, own)
-        matrix = located.points.new_tensor(back)
-        shapes = {name: getattr(located, name) for name in ("points", "base_points")}
-        moved = {k: v @ matrix[:, :2].T + matrix[:, 2] for k, v in shapes.items() if v is not None}
-        parts.append(located._replace(**moved))
+        parts.append(locate(upright, own)[1].moved(back))
     order = torch.from_numpy(is_turned.argsort(kind="stable").argsort())
     return boxes, Located.join(parts, order)
 

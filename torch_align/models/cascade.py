@@ -108,6 +108,10 @@ class Cascade(Landmarker):
         """The margin and the resolutions that its pyramids hold."""
         return self.coverage_for(self.stages, self.margin)
 
+    def reduction(self, size: float) -> float:
+        # The pyramid's finest level is the power of two that is nearest to the samples' distance.
+        return size * self.coverage.for_kernel()[1] * 2**0.5 if self.source is Pyramid else 1
+
     def coverage_for(self, stages: Sequence[Stage], margin: float) -> Coverage:
         """The same for any stages whose windows are measured on this reference face."""
         # Five points span under half of their box.

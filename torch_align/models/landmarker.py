@@ -43,6 +43,12 @@ class Located(NamedTuple):
         """The points that the logits and the pose are of."""
         return self.points if self.base_points is None else self.base_points
 
+    def moved(self, matrix: Array) -> "Located":
+        """With the points taken through a (2, 3) affine map."""
+        linear, shift = self.points.new_tensor(matrix).T.split(2)
+        base = None if self.base_points is None else self.base_points @ linear + shift
+        return self._replace(points=self.points @ linear + shift, base_points=base)
+
     @classmethod
     def join(cls, parts: "list[Located]", order: Tensor | slice = slice(None)) -> "Located":
         """The faces of all parts, in this order."""
@@ -118,6 +124,10 @@ class Landmarker(nn.Module):
     def judged_scheme(self) -> Scheme:
         """That of the points which a judge reads, and which are followed in a video."""
         return self.origin.scheme if self.origin else self.scheme
+
+    def reduction(self, size: float) -> float:
+        """How many times smaller the picture of a face in a box of this size may be given to it."""
+        return 1
 
     def check_ready(self) -> None:
         """Raise a ValueError if the model cannot give points yet."""

@@ -7,14 +7,13 @@ from typing import TypeAlias
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from PIL import Image
 from torch import Tensor
 
 from torch_align.arrays import Array
 from torch_align.geometry.boxes import BoxesLike, box_array, check_box, check_labels_fit
 from torch_align.geometry.schemes import Scheme
 from torch_align.geometry.sides import orient
-from torch_align.images.picture import Channels, ImageLike, Picture
+from torch_align.images.picture import Channels, ImageLike, Picture, shareable
 from torch_align.models import Cascade
 
 PointsLike: TypeAlias = Tensor | Array | Sequence[Tensor | ArrayLike]
@@ -61,9 +60,9 @@ class GivenFaces:
             os.fspath(image) if isinstance(image, str | os.PathLike) else f"face {index}"
             for index, image in enumerate(self.images)
         ]
-        for image in self.images:
-            if isinstance(image, Image.Image):
-                image.load()  # Threads must not race to decode a photo of several faces.
+        distinct = {id(image): image for image in self.images}
+        distinct = {key: shareable(image) for key, image in distinct.items()}
+        self.images = [distinct[id(image)] for image in self.images]
 
     def picture(self, index: int, box: Array | None = None) -> Picture:
         """One face's picture, once any (4,) box is known to be on it and to hold its points."""

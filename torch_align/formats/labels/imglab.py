@@ -21,7 +21,7 @@ from torch_align.formats.labels.results import Record, TextWriter
 from torch_align.formats.labels.tables import LabelError, open_text
 from torch_align.geometry.schemes import IBUG68, MAX_POINTS, SCHEMES, Scheme
 from torch_align.geometry.sides import recognise_scheme
-from torch_align.images.picture import stored_to_upright
+from torch_align.images.decoding import stored_to_upright
 
 _OPENING = "<?xml version='1.0' encoding='UTF-8'?>\n<dataset>\n<images>\n"
 _ENDING = "</images>\n</dataset>\n"

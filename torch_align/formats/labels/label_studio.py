@@ -16,7 +16,7 @@ from torch_align.formats.labels.records import ListedFace, files_with, naming_er
 from torch_align.formats.labels.results import Record
 from torch_align.formats.labels.tables import open_text
 from torch_align.geometry.schemes import Scheme
-from torch_align.images.picture import IMAGE_SUFFIXES, upright_size
+from torch_align.images.decoding import IMAGE_SUFFIXES, upright_size
 
 
 def find(root: Path) -> list[Path]:

@@ -8,7 +8,7 @@ from torch_align.files import find_path
 from torch_align.formats.labels.labels import LabelledFace, Labels, Split, as_points, picture_name
 from torch_align.formats.labels.tables import read_words
 from torch_align.geometry.schemes import FIVE, Scheme
-from torch_align.images.picture import IMAGE_SUFFIXES
+from torch_align.images.decoding import IMAGE_SUFFIXES
 
 _LISTS: dict[str, Split] = {"training.txt": "train", "testing.txt": "test"}
 

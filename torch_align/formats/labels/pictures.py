@@ -10,7 +10,7 @@ from pathlib import Path
 from torch_align.files import find_files, fold_name
 from torch_align.formats.labels.labels import picture_name
 from torch_align.formats.labels.tables import LabelError
-from torch_align.images.picture import IMAGE_SUFFIXES
+from torch_align.images.decoding import IMAGE_SUFFIXES
 
 
 class PictureFinder:

@@ -22,7 +22,7 @@ from torch_align.formats.labels.labels import LabelledFace, Labels, Split, pictu
 from torch_align.formats.labels.results import Record, Writer
 from torch_align.formats.labels.tables import LabelError, Row, read_columns, read_csv, read_lines
 from torch_align.geometry.schemes import SCHEMES, Scheme
-from torch_align.images.picture import IMAGE_SUFFIXES
+from torch_align.images.decoding import IMAGE_SUFFIXES
 
 # Beside .pts files that are not beside their pictures: which picture each belongs to.
 _INDEX = "pictures.csv"

@@ -16,7 +16,7 @@ from torch_align.formats.labels.pictures import PictureFinder
 from torch_align.formats.labels.records import ListedFace, files_with, to_labels
 from torch_align.formats.labels.tables import LabelError, Row, read_lines
 from torch_align.geometry.schemes import Scheme
-from torch_align.images.picture import stored_to_upright, upright_size
+from torch_align.images.decoding import stored_to_upright, upright_size
 
 # Lengths, taken for pixels, stay within about this share of the picture from its origin.
 _CORNER = 0.1

@@ -11,7 +11,7 @@ from torch_align.data.boxes import stacked_points
 from torch_align.formats.labels.labels import LabelledFace
 from torch_align.geometry.boxes import box_size
 from torch_align.geometry.jitter import Jitter
-from torch_align.images.picture import upright_size
+from torch_align.images.decoding import upright_size
 from torch_align.models.object_cascade import squares
 from torch_align.training.things import starts
 from torch_align.training.things.detector import object_sides
