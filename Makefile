@@ -4,8 +4,12 @@ BIN := $(VENV)/bin
 # "compat" keeps a checkout named torch_align from shadowing the package in its parent folder.
 EDITABLE := --config-settings editable_mode=compat --editable
 LOWEST ?= .venv-lowest
-# A process for each core, with one thread each. TESTS takes pytest's arguments.
-PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# A process for each core, which take the files in conftest's order. TESTS takes pytest's arguments.
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# One thread each. The install compiles no bytecode, so without a cache of it every process that a
+# test starts would compile PyTorch again. And glibc keeps the tensors' memory for the next ones.
+TEST_ENV := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+	MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
 
 .PHONY: demo test test-lowest lint docs
 
@@ -15,10 +19,10 @@ demo: $(VENV)/.installed
 	@echo "Open demo/grace_hopper.jpg.landmarks.jpg; the points are in demo/landmarks.json"
 
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) $(TESTS)
+	$(TEST_ENV) $(BIN)/python $(PYTEST) $(TESTS)
 
 test-lowest: $(LOWEST)/.installed-lowest
-	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels \
+	$(TEST_ENV) NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels \
 		$(LOWEST)/bin/python $(PYTEST) $(TESTS)
 
 lint: $(VENV)/.installed-dev

@@ -1,18 +1,42 @@
+"""Fixtures import what is slow themselves: xdist reads this file before it starts any worker."""
+
+import gc
+
 import numpy as np
 import pytest
-import torch
-from matplotlib.cbook import get_sample_data
 from PIL import Image
 
 import torch_align
-from tests.helpers import REAL_DATA, pts_text, write_cartoons
-from torch_align.images.augmentation import Example, resize_and_roll
 
-NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+# The longest files, so that no worker ends alone on one. The first compiles the kernels, while the
+# second has other work, and then finds them in Numba's cache.
+FIRST_FILES = (
+    "tests/ops/test_ops.py",
+    "tests/inference/test_export.py",
+    "tests/test_real_faces.py",
+    "tests/test_docs.py",
+    "tests/solvers/test_update.py",
+    "tests/training/test_training.py",
+    "tests/training/test_gradient.py",
+    "tests/cli/test_cli.py",
+    "tests/inference/test_adapt.py",
+    "tests/devices/test_simulated.py",
+    "tests/training/test_distributed.py",
+)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
+def pytest_collection_modifyitems(items):
+    ranks = {name: rank for rank, name in enumerate(FIRST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0], len(ranks)))
+    gc.freeze()  # What was imported stays, and need not be searched for garbage.
+
+
+@pytest.fixture(params=["cpu", "cuda"])
 def device(request):
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
     return request.param
 
 
@@ -30,6 +54,8 @@ def aligner():
 @pytest.fixture(scope="session")
 def photo_path():
     """A public-domain portrait."""
+    from matplotlib.cbook import get_sample_data
+
     return get_sample_data("grace_hopper.jpg", asfileobj=False)
 
 
@@ -45,6 +71,8 @@ def photo_face(aligner, photo):
 
 @pytest.fixture(scope="session")
 def cartoons(tmp_path_factory):
+    from tests.helpers import write_cartoons
+
     root = tmp_path_factory.mktemp("cartoons")
     write_cartoons(root / "trainset", 60)
     write_cartoons(root / "testset", 12, seed=1)
@@ -54,6 +82,9 @@ def cartoons(tmp_path_factory):
 @pytest.fixture(scope="session")
 def faces68(tmp_path_factory, photo, photo_face):
     """Twelve versions of the portrait, model-labelled."""
+    from tests.helpers import pts_text
+    from torch_align.images.augmentation import Example, resize_and_roll
+
     root = tmp_path_factory.mktemp("faces68")
     face = Example(photo, photo_face.points[0].numpy(), photo_face.boxes[0].numpy())
     for index in range(12):
@@ -65,6 +96,8 @@ def faces68(tmp_path_factory, photo, photo_face):
 
 @pytest.fixture(scope="session")
 def real_data():
+    from tests.helpers import REAL_DATA
+
     if not REAL_DATA.is_dir():
         pytest.skip("set TORCH_ALIGN_DATA to a folder of the real data sets")
     return REAL_DATA

@@ -8,11 +8,24 @@ import lightning
 import numpy as np
 import torch
 
-from torch_align import HOG, Cascade, Forest, Linear, Network, Pixels, Scheme, Stage, TreeCascade
+from torch_align import (
+    HOG,
+    Augmentation,
+    Cascade,
+    Forest,
+    Linear,
+    Network,
+    Pixels,
+    Scheme,
+    Stage,
+    TreeCascade,
+)
 
 REPOSITORY = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("TORCH_ALIGN_DATA", REPOSITORY.parent / "shared" / "data"))
 FIVE_POINTS = np.array([[-0.22, -0.25], [0.22, -0.25], [0, 0], [-0.18, 0.2], [0.18, 0.2]])
+# About the cartoons' own size. By default they would be enlarged to six times the pixels.
+SMALL_FACES = Augmentation(sizes=(40, 64))
 
 
 def cartoon(random, side=96):

@@ -1,8 +1,6 @@
 import ast
-import multiprocessing
 import runpy
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
@@ -40,7 +38,7 @@ def test_every_model_has_an_entry():
     assert public == set(torch_align.MODEL_NAMES)
 
 
-def test_an_aligner_reaches_a_spawned_worker_though_another_version_is_installed(
+def test_an_aligner_reaches_a_spawned_loader_worker_though_another_version_is_installed(
     photo_path, photo_face, tmp_path, monkeypatch
 ):
     (tmp_path / "torch_align").mkdir()
@@ -50,6 +48,6 @@ def test_an_aligner_reaches_a_spawned_worker_though_another_version_is_installed
     for _ in range(2):
         aligner = torch.hub.load(str(REPOSITORY), "face68", source="local")
     assert sys.path == [*others, str(REPOSITORY), str(tmp_path)]
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        faces = pool.submit(aligner.predict, photo_path).result()
+    spawned = {"num_workers": 1, "multiprocessing_context": "spawn"}
+    [faces] = torch.utils.data.DataLoader([photo_path], None, collate_fn=aligner.predict, **spawned)
     torch.testing.assert_close(faces.points, photo_face.points)

@@ -14,10 +14,12 @@ def faces(count, sides):
     return images, torch.cat((corners, corners + 40 + 50 * torch.rand(count, 1)), 1)
 
 
-@pytest.mark.parametrize("sides", [(130, 120), (530, 501)])
-def test_points_and_crops_cost_the_same_operators_for_any_count_of_faces(device, sides):
-    on_cpu, model, costs = torch_align.load("face5"), torch_align.load("face5", device=device), []
-    for count in (2, 9):
+@pytest.mark.parametrize(
+    ("name", "sides", "many"), [("face68", (130, 120), 64), ("face5", (530, 501), 9)]
+)
+def test_points_and_crops_cost_the_same_operators_for_any_count_of_faces(device, name, sides, many):
+    on_cpu, model, costs = torch_align.load(name), torch_align.load(name, device=device), []
+    for count in (2, many):
         images, boxes = faces(count, lambda _: sides)
         images = torch.stack(images)
         given = images.to(device), boxes.to(device)
@@ -52,6 +54,18 @@ def test_crops_take_a_picture_and_points_from_either_side(device, photo, photo_f
         crops = crop_faces(*given)
         assert {crops.images.device, crops.matrices.device} == {device}
         torch.testing.assert_close(crops.images.cpu(), expected.images, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("border", ["white", "edge", "reflect"])
+def test_boxes_and_borders_give_the_cpus_crops(device, border):
+    images, boxes = faces(2, lambda _: (90, 80))
+    for size in (None, 32):
+        found, expected = (
+            crop_faces(torch.stack(images).to(where), boxes, "box", size, border=border).images
+            for where in (device, "cpu")
+        )
+        assert found[0].device == device
+        torch.testing.assert_close([crop.cpu() for crop in found], [*expected], atol=1e-3, rtol=0)
 
 
 def test_the_loss_has_gradients_under_autocast(device, photo, photo_face):

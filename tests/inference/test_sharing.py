@@ -1,4 +1,4 @@
-"""Lists of pictures, limits, and one aligner in many threads and processes."""
+"""Lists of pictures, limits, and one aligner in many threads and forked processes."""
 
 import os
 import struct
@@ -74,24 +74,6 @@ def test_threads_share_one_aligner(name, photo):
         shared = list(pool.map(aligner.predict, images))
     for one, other in zip(shared, aligner.predict(images), strict=True):
         torch.testing.assert_close(one.points, other.points)
-
-
-class Chins(torch.utils.data.Dataset):
-    def __init__(self, aligner, path):
-        self.aligner, self.path = aligner, path
-
-    def __len__(self):
-        return 1
-
-    def __getitem__(self, index):
-        return self.aligner.predict(self.path).points[0, 8]
-
-
-def test_loader_workers_take_a_pickled_aligner(aligner, photo_path, photo_face):
-    [chin] = torch.utils.data.DataLoader(
-        Chins(aligner, photo_path), num_workers=1, multiprocessing_context="spawn"
-    )
-    torch.testing.assert_close(chin[0], photo_face.points[0, 8])
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")

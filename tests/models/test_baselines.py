@@ -1,5 +1,6 @@
 import importlib.util
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import torch
 
 import torch_align
-from tests.helpers import quiet_trainer, random_cascade, smooth_image
+from tests.helpers import SMALL_FACES, quiet_trainer, random_cascade, smooth_image
 from torch_align import (
     HOG,
     MTCNN,
@@ -64,7 +65,7 @@ def lbf():
 def test_a_baseline_learns_and_reopens(recipe, cartoons, tmp_path):
     torch.manual_seed(0)
     fit = recipe()
-    quiet_trainer().fit(fit, LandmarkDataModule(cartoons, batch_size=32))
+    quiet_trainer().fit(fit, LandmarkDataModule(cartoons, batch_size=32, augmentation=SMALL_FACES))
     Aligner(fit.cascade.eval()).save(tmp_path / "model.safetensors")
     batch = next(iter(LandmarkDataModule(cartoons).test_dataloader()))
     with torch.no_grad():
@@ -81,7 +82,7 @@ def test_pretraining_teaches_one_layer_to_reconstruct(cartoons):
     network = AutoEncoder([64, 32])
     cascade, data = (
         Cascade("five", [Stage(Crop(900, 16), network)]),
-        LandmarkDataModule(cartoons, batch_size=32),
+        LandmarkDataModule(cartoons, batch_size=32, augmentation=SMALL_FACES),
     )
     first, second = (layer.weight.clone() for layer in network.layers)
     trainer = quiet_trainer()
@@ -116,17 +117,15 @@ def test_the_patch_kernels_equal_their_definitions(seed):
     )
 
 
-def test_mtcnn_learns_to_find_faces_and_points(cartoons):
+def test_mtcnn_learns_to_find_faces_and_points(cartoons, monkeypatch):
+    monkeypatch.setattr("torch_align.training.mtcnn_fit._SCENES_AN_EPOCH", 25)
     torch.manual_seed(0)
     fit = MTCNNFit(
         MTCNN(), epochs=8, scenes=Source(str(cartoons), complete=True), learning_rate=3e-3
     )
-    quiet_trainer().fit(
-        fit,
-        LandmarkDataModule(
-            cartoons, copies=3, batch_size=18, augmentation=torch_align.Augmentation(occlusion=0)
-        ),
-    )
+    uncovered = replace(SMALL_FACES, occlusion=0)
+    data = LandmarkDataModule(cartoons, copies=3, batch_size=18, augmentation=uncovered)
+    quiet_trainer(limit_val_batches=0).fit(fit, data)
     report = torch_align.evaluate(Aligner(fit.mtcnn.eval()), cartoons, boxes="detector")
     assert report["missed"] <= 2
     assert report["nme"] < 15

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import torch_align
-from tests.helpers import REPOSITORY, cartoon, quiet_trainer, randomised, smooth_image
+from tests.helpers import REPOSITORY, SMALL_FACES, cartoon, quiet_trainer, randomised, smooth_image
 from torch_align import HOG, Aligner, Cascade, Linear, Stage, register
 from torch_align.models import registry
 
@@ -179,7 +179,9 @@ def test_a_part_that_breaks_its_contract_is_named():
 def test_a_regressor_learns_and_takes_updates(cartoons, tmp_path):
     torch.manual_seed(0)
     cascade = Cascade("five", [Stage(HOG(300), Mine(32))])
-    data = torch_align.LandmarkDataModule(cartoons, copies=1, batch_size=16, validation=0)
+    data = torch_align.LandmarkDataModule(
+        cartoons, copies=1, batch_size=16, validation=0, augmentation=SMALL_FACES
+    )
     quiet_trainer().fit(torch_align.GradientFit(cascade, 20), data)
     aligner, random = reloaded(Aligner(cascade), tmp_path), np.random.default_rng(3)
     pictures, labels = zip(*(cartoon(random) for _ in range(24)), strict=True)

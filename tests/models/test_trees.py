@@ -1,5 +1,4 @@
-import subprocess
-import sys
+import runpy
 
 import lightning
 import numpy as np
@@ -10,6 +9,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 import torch_align
 from tests.helpers import (
     REPOSITORY,
+    SMALL_FACES,
     cartoon,
     pts_text,
     quiet_trainer,
@@ -39,7 +39,8 @@ from torch_align.solvers.boosting import ForestSolver
 
 def fit(root, checkpoint=None, **trainer):
     lightning.seed_everything(0, verbose=False)
-    module, data = ForestFit(tree_cascade(), padding=0.2), LandmarkDataModule(root, copies=4)
+    module = ForestFit(tree_cascade(), padding=0.2)
+    data = LandmarkDataModule(root, copies=4, augmentation=SMALL_FACES)
     quiet_trainer(limit_val_batches=0, **trainer).fit(module, data, ckpt_path=checkpoint)
     return module.cascade
 
@@ -174,9 +175,11 @@ def test_stages_of_the_wrong_kind_are_refused():
 @pytest.mark.parametrize("kind", ["trees", "hog"])
 def test_a_scheme_of_ones_own_trains_from_a_config(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    subprocess.run([sys.executable, REPOSITORY / "scripts" / "draw_kites.py", "kites"], check=True)
+    monkeypatch.setattr("sys.argv", ["draw_kites.py", "kites"])
+    runpy.run_path(str(REPOSITORY / "scripts" / "draw_kites.py"), run_name="__main__")
     config = str(REPOSITORY / "configs" / f"kites_{kind}.yaml")
-    assert main(["fit", "--config", config, "--output", "kite.safetensors"]) == 0
+    quick = "--data.copies=1", "--trainer.logger=false"
+    assert main(["fit", "--config", config, "--output", "kite.safetensors", *quick]) == 0
     model = torch_align.load("kite.safetensors")
     report = torch_align.evaluate(model, "kites")
     assert (model.scheme.names[1], report["faces"], report["boxes"]) == ("right_wing", 40, "labels")

@@ -5,7 +5,14 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import FIVE_POINTS, cartoon, quiet_trainer, small_cascade, tree_cascade
+from tests.helpers import (
+    FIVE_POINTS,
+    SMALL_FACES,
+    cartoon,
+    quiet_trainer,
+    small_cascade,
+    tree_cascade,
+)
 from torch_align import (
     FIVE,
     HOG,
@@ -56,7 +63,7 @@ def train(module, faces, kind, copies=2):
     images, points = faces[0][:60], faces[1][:60]
     boxes, labels = boxes_of(kind, points), points[:, : len(module.scheme)]
     options = {"scheme": module.scheme, "detector": find_disc, "copies": copies, "batch_size": 30}
-    data = LandmarkDataModule.from_faces(images, labels, boxes, **options)
+    data = LandmarkDataModule.from_faces(images, labels, boxes, augmentation=SMALL_FACES, **options)
     quiet_trainer(limit_val_batches=0).fit(module, data)
     return data
 

@@ -8,7 +8,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import torch_align
-from tests.helpers import REPOSITORY, quiet_trainer, small_cascade, weights
+from tests.helpers import REPOSITORY, SMALL_FACES, quiet_trainer, small_cascade, weights
 from torch_align import HOG, Aligner, Cascade, ClosedFormFit, LandmarkDataModule, Linear, Stage
 from torch_align.cli import main
 from torch_align.formats.model_file import read_model
@@ -17,7 +17,8 @@ from torch_align.formats.model_file import read_model
 def fit(root, seed=0, checkpoint=None, workers=0, **trainer):
     lightning.seed_everything(seed, verbose=False)
     module = ClosedFormFit(small_cascade())
-    data = LandmarkDataModule(root, copies=2, batch_size=32, num_workers=workers)
+    options = {"copies": 2, "batch_size": 32, "num_workers": workers, "augmentation": SMALL_FACES}
+    data = LandmarkDataModule(root, **options)
     quiet_trainer(**trainer).fit(module, data, ckpt_path=checkpoint)
     return module
 
@@ -102,14 +103,23 @@ def test_a_model_is_made_from_the_users_faces_alone(faces68, photo, tmp_path, mo
             monkeypatch.setattr(
                 f"torch_align.inference.{module}.{name}", tmp_path / "none", raising=False
             )
+    monkeypatch.setattr("torch_align.solvers.observation._SAMPLES_TO_REMEMBER", 1)
+    monkeypatch.setattr("torch_align.training.judge_fit._BATCHES_TO_REMEMBER", 1)
 
     def fit(*configs, options):
         files = [f"--config={REPOSITORY}/configs/{name}.yaml" for name in configs]
-        assert main(["fit", *files, "--data.validation=0.4", *options]) == 0
+        shared = "--data.validation=0.4", "--trainer.logger=false"
+        assert main(["fit", *files, *shared, *options]) == 0
 
+    verifier = [[12, 4, 4], [24, 3, 2], [24, 3, 2], [32, 2, 2]]
+    narrow = [
+        "--model.detector.proposer=[[12, 5, 5], [24, 3, 2], [16, 3, 1], [16, 3, 1]]",
+        f"--model.detector.verifiers={[verifier] * 2}",
+        "--model.learning_rate=0.01",
+    ]
     fit(
         "own/1_detector",
-        options=["--data.batches=250", "--data.batch_size=8", "--trainer.max_epochs=1"],
+        options=[*narrow, "--data.batches=150", "--data.batch_size=4", "--trainer.max_epochs=1"],
     )
     phases = "--model.phases=[{epochs: 1, starts: 2, learning_rate: 0.004}]"
     fit(
@@ -117,9 +127,10 @@ def test_a_model_is_made_from_the_users_faces_alone(faces68, photo, tmp_path, mo
         "own/2_landmarks",
         options=[phases, "--data.epoch_size=960", "--data.batch_size=16"],
     )
+    short = "--model.epochs=1", "--model.calibration_copies=8"
     fit(
         "own/3_judge",
-        options=["--model.epochs=1", "--data.epoch_size=1280", "--data.batch_size=16"],
+        options=[*short, "--data.epoch_size=1280", "--data.batch_size=16"],
     )
 
     parts, card = read_model("runs/own/model.safetensors")
