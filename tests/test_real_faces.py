@@ -26,6 +26,11 @@ def missed(*values, figure):
 
 
 @cache
+def face_set(root):
+    return FaceSet(root)
+
+
+@cache
 def detected(aligner, root, call="predict"):
     tally = DetectionTally()
     for scene in Source(str(root)).scenes("test"):
@@ -37,7 +42,7 @@ def detected(aligner, root, call="predict"):
 @cache
 def scored(name, root):
     """Each test face's error and score. Once, since face68_accurate takes most of a minute."""
-    faces, aligner = FaceSet(root).split("test"), torch_align.load(name)
+    faces, aligner = face_set(root).split("test"), torch_align.load(name)
     found = aligner.predict([face.path for face in faces], [face.box for face in faces])
     points, scores = (torch.cat([getattr(f, key) for f in found]) for key in ("points", "scores"))
     return normalised_errors(points, stacked_points(faces), stacked_boxes(faces), IBUG68), scores
@@ -56,7 +61,7 @@ def scored(name, root):
     ],
 )
 def test_300w_error(real_data, name, folders, most):
-    chosen = [face.name.startswith(folders) for face in FaceSet(real_data / "300w").split("test")]
+    chosen = [face.name.startswith(folders) for face in face_set(real_data / "300w").split("test")]
     assert scored(name, real_data / "300w")[0][chosen].mean() <= most
 
 
@@ -94,7 +99,7 @@ def test_five_points_from_the_photo_alone(real_data):
 )
 def test_resized_and_rolled_faces_score_alike(real_data, scale, roll, allowed):
     models = {name: (torch_align.load(name), []) for name in ("face68", "face68_linear")}
-    for face in FaceSet(real_data / "300w").split("test"):
+    for face in face_set(real_data / "300w").split("test"):
         original = Example(Picture(face.path).rgb(), face.points, face.box)
         image, labels, box = resize_and_roll(original, scale, roll)
         for aligner, errors in models.values():
@@ -120,7 +125,7 @@ def test_few_boxes_are_false(aligner, real_data):
     ("folder", "training", "test"), [("300w", 2014, 689), ("mtfl", 9999, 2995), ("cfp", 1600, 200)]
 )
 def test_the_published_layouts_are_read_whole(real_data, folder, training, test):
-    faces = FaceSet(real_data / folder)
+    faces = face_set(real_data / folder)
     assert len(faces.split("train")) + len(faces.split("validation")) == training
     assert 0.07 < len(faces.split("validation")) / training < 0.13
     assert len(faces.split("test")) == test
@@ -128,7 +133,7 @@ def test_the_published_layouts_are_read_whole(real_data, folder, training, test)
 
 @pytest.mark.parametrize("name", ["face68", "face68_multiview"])
 def test_faces_from_profile_to_profile(real_data, name):
-    aligner, faces = torch_align.load(name), FaceSet(real_data / "aflw").split("test")
+    aligner, faces = torch_align.load(name), face_set(real_data / "aflw").split("test")
     rows = read_columns(real_data / "aflw" / "boxes.csv", ["image", "yaw"])
     table = {row.fields[0]: row.numbers(1)[0] for row in rows}
     yaws = torch.tensor([table[face.name] for face in faces])
@@ -157,9 +162,9 @@ def test_the_score_tells_failures(real_data, name):
 
 
 def test_hard_faces_and_shut_eyes(aligner, real_data):
-    data = FaceSet(real_data / "wflw")
+    data = face_set(real_data / "wflw")
     assert face_errors(aligner, data.split("test"), data.scheme, "box").mean() <= 3.6
-    faces = FaceSet(real_data / "300w").split("test")
+    faces = face_set(real_data / "300w").split("test")
     found = aligner.predict([face.path for face in faces], [face.box for face in faces])
     shapes = torch.cat([f.points for f in found]), stacked_points(faces)
     read, true = (aspect_ratios(points[:, eyes_of(IBUG68)]) for points in shapes)
@@ -174,7 +179,7 @@ def test_the_mean_score_is_the_share_of_good_fits(real_data, name):
 
 
 def test_occlusion_uncertainty_and_pose_agree_with_aflws_labels(aligner, real_data):
-    faces = FaceSet(real_data / "aflw").split("test")
+    faces = face_set(real_data / "aflw").split("test")
     found = aligner.predict([face.path for face in faces], [face.box for face in faces])
     fields = ("points", "occlusion", "uncertainty", "rotation")
     points, chances, said, rotations = (torch.cat([getattr(f, n) for f in found]) for n in fields)
