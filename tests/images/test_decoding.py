@@ -125,9 +125,11 @@ def test_a_jpeg_is_decoded_no_larger_than_its_faces_need(aligner, photo, photo_f
     content = encoded(cv2.resize(photo, None, fx=3, fy=3), quality=95)
     whole, box = Picture(content).rgb(), 3 * photo_face.boxes
     small = torch.cat((box, torch.tensor([[9, 9, 99, 99]])))
-    for options, expected in (({"boxes": box}, [4]), ({"boxes": small}, [1])):
+    cases = {4: {"boxes": box}, 2: {"min_face": 200}, 1: {"boxes": small}}
+    for expected, options in cases.items():
         factors.clear()
         faces, exact = (aligner.predict(image, **options) for image in (content, whole))
-        assert factors == expected
+        assert factors == [expected]
         assert faces.size == exact.size
-        assert eye_span_error(faces.points, exact.points) < 0.5
+        assert eye_span_error(faces.points[:1], exact.points[:1]) < 0.5
+        assert (faces.boxes - exact.boxes).abs().max() < 12

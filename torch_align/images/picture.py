@@ -71,8 +71,6 @@ class Picture:
         (4, 6, 3)
     """
 
-    _reduced: "tuple[Picture, int] | None" = None
-
     def __init__(
         self,
         image: ImageLike,
@@ -117,13 +115,11 @@ class Picture:
             self._decoded()
             return self, 1
         factor = 1 << int(min(limit, jpeg.max_factor)).bit_length() - 1
-        if self._reduced is None or self._reduced[1] > factor:
-            self._reduced = Picture(jpeg.decode(factor)), factor
-        return self._reduced
+        return Picture(jpeg.decode(factor)), factor
 
     def _decoded(self) -> Array | Image.Image:
         if isinstance(source := self._source, Jpeg):
-            self._reduced, self._source = None, (source := source.decode())
+            self._source = source = source.decode()
         return source
 
     def region(self, left: int, top: int, right: int, bottom: int) -> Array:

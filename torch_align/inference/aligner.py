@@ -14,16 +14,17 @@ from torch import Tensor, nn
 from torch_align.arrays import Array
 from torch_align.formats.model_card import ModelCard
 from torch_align.formats.model_file import WEIGHTS, read_model, write_model
-from torch_align.geometry.boxes import MAX_FACES, BoxesLike, box_array, box_size, check_box
+from torch_align.geometry.boxes import MAX_FACES, BoxesLike, box_array, check_box
 from torch_align.geometry.faces import FACE, Faces
 from torch_align.geometry.schemes import FIVE, IBUG68, Scheme, get_scheme
 from torch_align.images.augmentation import Augmentation
-from torch_align.images.decoding import is_encoded
-from torch_align.images.picture import Channels, ImageLike, Picture, shareable
+from torch_align.images.picture import Channels, ImageLike, Picture
 from torch_align.images.video import Video
 from torch_align.inference.adapting import adapt
 from torch_align.inference.detectors import DetectorLike, as_detector, is_shipped
+from torch_align.inference.reduced import Reduced
 from torch_align.inference.rolled import locate_rolled
+from torch_align.inference.several import is_one_image, map_images
 from torch_align.inference.tracking import DETECT_EVERY, Tracker
 from torch_align.models import Adapted, Detector, Judge, Landmarker, NoDetector
 from torch_align.models.adapted import check_base
@@ -36,7 +37,7 @@ from torch_align.solvers.detector_update import SoughtFaces, taught_detector
 from torch_align.solvers.given_faces import GivenFaces, labels_for
 from torch_align.solvers.new_faces import UPDATE_AUGMENTATION, learn_faces
 from torch_align.solvers.update import UpdateRule
-from torch_align.threads import map_ahead, own_threads, threads_for
+from torch_align.threads import own_threads, threads_for
 
 # Below this the detector enlarges the picture more than twice over, and finds little for it.
 SMALLEST_MIN_FACE = 12
@@ -152,7 +153,7 @@ class Aligner(nn.Module):
         check_limits(min_face, max_faces)
         with own_threads(), evaluating(self.detector):
             found = self.detector.candidates(
-                Picture.of(image, channels, lazy=True), min_face, max_faces, False
+                Picture.of(image, channels), min_face, max_faces, False
             )
         return Detections(found.boxes, found.scores)
 
@@ -216,19 +217,12 @@ class Aligner(nn.Module):
             counts = f"{len(image)} images but boxes for {len(boxes)}"
             raise ValueError(f"got {counts}: pass a list an image")
 
-        def predict_one(numbered: tuple[int, ImageLike]) -> Faces:
-            index, each = numbered
-            try:
-                return predict(each, None if boxes is None else boxes[index])
-            except Exception as error:
-                _name_image(error, index)
-                raise
-
         with own_threads():
             # A user's function need not be safe to share among threads, as modules are.
             is_shared = len(image) > 1 and self.detector.is_saved
             threads = threads_for(like_weights(self).device) if is_shared else 1
-            return list(map_ahead(predict_one, enumerate(map(shareable, image)), threads))
+            given = [None] * len(image) if boxes is None else boxes
+            return map_images(lambda index, each: predict(each, given[index]), image, threads)
 
     def _in_boxes(self, picture: Picture, boxes: BoxesLike) -> Faces:
         array = box_array(boxes)
@@ -236,7 +230,9 @@ class Aligner(nn.Module):
             raise ValueError(f"{len(array):,} boxes are past the limit of {MAX_FACES:,} a picture")
         for index, box in enumerate(array.tolist()):
             check_box(box, picture.width, picture.height, f"box {index}")
-        return self.as_faces(picture, array, self.locate(picture, array))
+        reduced = Reduced.for_boxes(picture, self.landmarker, array)
+        located = self.locate(reduced.picture, reduced.own_boxes(array))
+        return self.as_faces(picture, array, reduced.callers_points(located))
 
     def track(
         self,
@@ -285,27 +281,25 @@ class Aligner(nn.Module):
 
     def locate(self, picture: Picture, boxes: Array, starts: Array | None = None) -> Located:
         """`Landmarker.locate` in one picture, with the judge."""
-        if picture.is_reducible and len(boxes):
-            smaller, factor = picture.reduced(self.landmarker.reduction(box_size(boxes).min()))
-            if factor > 1:
-                located = self.locate(smaller, (boxes + 0.5) / factor - 0.5, starts)
-                return located.moved(np.c_[factor * np.eye(2), [(factor - 1) / 2] * 2])
         return self.landmarker.locate([picture] * len(boxes), boxes, starts, self.judge)
 
     def find(self, picture: Picture, min_face: float, max_faces: int | None = None) -> Faces:
         """The faces that the detector finds and selects, best first."""
         detector, landmarker, is_judged = self.detector, self.landmarker, self.judge is not None
+        reduced = Reduced.for_search(picture, detector, landmarker, min_face)
+        seen, min_face = reduced.picture, min_face / reduced.factor
         with evaluating(detector):
             if detector is landmarker and not is_judged:
-                detections, points = detector.find_points(picture, min_face)
+                detections, points = detector.find_points(seen, min_face)
                 found = Candidates(*detections)
             else:
-                found, points = detector.candidates(picture, min_face, max_faces, is_judged), None
+                found, points = detector.candidates(seen, min_face, max_faces, is_judged), None
         boxes = found.boxes.numpy()
         if points is None:
-            boxes, located = locate_rolled(self._locate_detected, picture, boxes, found.rolls)
+            boxes, located = locate_rolled(self._locate_detected, seen, boxes, found.rolls)
         else:
             located = Located(points.to(like_weights(landmarker).device))
+        boxes, located = reduced.callers_boxes(boxes), reduced.callers_points(located)
         faces, kept = self.as_faces(picture, boxes, located, found.scores), None
         if located.logits is not None:
             kept = detector.select(found.scores, located.logits[:, FACE].cpu(), faces.scores.cpu())
@@ -405,8 +399,8 @@ class Aligner(nn.Module):
             augmentation: How the faces are varied; None leaves them as they are.
             rule: The fields of `UpdateRule`, such as `lr`, `passes` and `remember`.
         """
-        faces = [cast(ImageLike, images)] if _is_one_image(images) else list(images)
-        points = [points] if _is_one_image(images) and np.ndim(points) == 2 else points
+        faces = [cast(ImageLike, images)] if is_one_image(images) else list(images)
+        points = [points] if is_one_image(images) and np.ndim(points) == 2 else points
         source, settings = None if scheme is None else get_scheme(scheme), UpdateRule(**rule)
         with own_threads():
             taught = learn_faces(
@@ -455,20 +449,6 @@ def check_limits(min_face: float, max_faces: int | None, min_score: float = 0.0)
         raise ValueError(f"max_faces must not be negative, but is {max_faces}")
     if not 0 <= min_score <= 1:
         raise ValueError(f"min_score is from 0 to 1, not {min_score}")
-
-
-def _is_one_image(images: object) -> bool:
-    if isinstance(images, np.ndarray | Tensor):
-        channels = images.shape[0 if isinstance(images, Tensor) else -1]
-        return images.ndim == 2 or (images.ndim == 3 and channels in (1, 3, 4))
-    return not isinstance(images, Iterable) or is_encoded(images)
-
-
-def _name_image(error: Exception, index: int) -> None:
-    if type(error) in (ValueError, TypeError) and len(error.args) == 1:
-        error.args = (f"image {index}: {error}",)
-    else:
-        error.add_note(f"in image {index} of the list")
 
 
 @cache

@@ -21,6 +21,8 @@ from torch_align.ops._numba.compiler import exact_kernel, kernel
 Array = NDArray[Any]
 f32: Any = np.float32
 
+# A face's finest level is at most this many halvings down: 20,000 pixels across, for face68.
+MAX_POWER = 7
 # How far ahead pictures are prefetched, and the pixels in a row that needs no such help.
 _ROWS_AHEAD, _LONG_ROW = 6, 1000
 
@@ -75,23 +77,29 @@ def _mean_blocks(
 ) -> None:
     """(H, W) block means. Rows are summed first, which reads them at the memory's speed."""
     channels, span, width = len(luma), right - left, out.shape[1]
-    sums, weights = np.empty(span * channels, f32), luma / f32(factor)
+    # Bytes are summed in 16 bits, and floats as they are.
+    sums = np.empty(span * channels, (rows[0, :0] + np.empty(0, np.uint16)).dtype)
+    weights, last = luma / f32(factor), bottom - top - 1
+
+    def row(line: int) -> Array:
+        return rows[top + inside(line, last), left * channels :]
+
     # Holds a grey line, and then each of its halvings after the one before.
     lines = np.empty(2 * width * factor, f32)
     for y in range(len(out)):
-        first = y * factor
-        for line in range(first, first + factor, 2):
-            one = rows[top + inside(line, bottom - top - 1), left * channels :]
-            other = rows[top + inside(line + 1, bottom - top - 1), left * channels :]
-            if span < _LONG_ROW:
-                for ahead in (line + _ROWS_AHEAD, line + _ROWS_AHEAD + 1):
+        sums[:] = 0
+        for line in range(y * factor, (y + 1) * factor, 2 if factor < 8 else 8):
+            a, b = row(line), row(line + 1)
+            if factor < 8:
+                for ahead in range(line + _ROWS_AHEAD, line + _ROWS_AHEAD + 2 * (span < _LONG_ROW)):
                     prefetch(rows, top + ahead, left * channels, right * channels)
-            if line == first:
                 for i in range(len(sums)):
-                    sums[i] = f32(one[i]) + f32(other[i])
+                    sums[i] += a[i] + b[i]
             else:
+                c, d, e = row(line + 2), row(line + 3), row(line + 4)
+                f, g, h = row(line + 5), row(line + 6), row(line + 7)
                 for i in range(len(sums)):
-                    sums[i] += f32(one[i]) + f32(other[i])
+                    sums[i] += a[i] + b[i] + c[i] + d[i] + e[i] + f[i] + g[i] + h[i]
         _grey(sums, weights, lines[:span])
         for x in range(span, width * factor):
             lines[x] = lines[inside(x, span - 1)]
@@ -114,7 +122,7 @@ def lay_out(box: Array, width: int, height: int, cover: Any, first: int, levels:
     """Write a face's (K, 7) levels, from offset `first`. Return its region and the next offset."""
     (margin, finest), x0, y0, x1, y1 = cover, box[0], box[1], box[2], box[3]
     size = math.sqrt((x1 - x0) * (y1 - y0))
-    factor = 1 << max(0, round(math.log2(size * finest)))
+    factor = 1 << min(max(0, round(math.log2(size * finest))), MAX_POWER)
     block = factor << (len(levels) - 1)
     reach_x, reach_y = (
         max(x1 - x0, size) / 2 + margin * size,
