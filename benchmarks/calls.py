@@ -1,5 +1,6 @@
 """The time of every public call on small and large inputs; and whole commands beside dlib's."""
 
+import json
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from speed import median_times, set_threads
 
 import torch_align
 from torch_align.data import FaceSet, Source
+from torch_align.geometry.errors import normalised_errors
 from torch_align.images.picture import Picture
 
 # The same job as `torch-align predict FOLDER`, in as many processes as there are cores.
@@ -25,8 +27,9 @@ def job(path):
     image = dlib.load_rgb_image(str(path))
     return [[(p.x, p.y) for p in predictor(image, box).parts()] for box in detector(image, 0)]
 with multiprocessing.get_context("fork").Pool() as pool:
-    for faces in pool.imap(job, sorted(pathlib.Path(sys.argv[1]).glob("*.jpg"))):
-        print(json.dumps(faces))
+    with open(sys.argv[3], "w") as output:
+        for faces in pool.imap(job, sorted(pathlib.Path(sys.argv[1]).glob("*.jpg"))):
+            print(json.dumps({"faces": faces}), file=output)
 """
 
 
@@ -135,7 +138,7 @@ def time_commands(data: Path, folder: Path) -> None:
     scenes = [
         Picture(scene.path).rgb()[..., ::-1] for scene in Source(str(data / "wider")).scenes("test")
     ]
-    print_header("a folder, whole command", "ours, s", "dlib, s", "times as fast")
+    print_header("a folder, whole command", "ours, s", "dlib, s", "times as fast", "faces found")
     for name, count, size in (
         ("2,000 web photos", 2000, None),
         ("80 phone photos of 12 MP", 80, (4000, 3000)),
@@ -145,9 +148,12 @@ def time_commands(data: Path, folder: Path) -> None:
             cv2.imwrite(str(photos / f"{index}.jpg"), cv2.resize(scene, size) if size else scene)
         for index in range(len(scenes), count):
             (photos / f"{index}.jpg").symlink_to(f"{index % len(scenes)}.jpg")
-        ours = seconds("-m", "torch_align", "predict", photos, "--output", folder / "out.jsonl")
-        theirs = seconds("-c", DLIB_JOB, photos, DLIB_MODEL)
-        print_row(name, ours, theirs, theirs / ours)
+        outputs = folder / "ours.jsonl", folder / "theirs.jsonl"
+        ours = seconds("-m", "torch_align", "predict", photos, "--output", outputs[0], rounds=3)
+        theirs = seconds("-c", DLIB_JOB, photos, DLIB_MODEL, outputs[1])
+        lines = (output.read_text().splitlines() for output in outputs)
+        counts = (sum(len(json.loads(line)["faces"]) for line in each) for each in lines)
+        print_row(name, ours, theirs, theirs / ours, "{:,} and {:,}".format(*counts))
 
     predict = "-m", "torch_align", "predict", folder / "2000" / "0.jpg"
     print_header("command", "seconds")
@@ -155,19 +161,47 @@ def time_commands(data: Path, folder: Path) -> None:
     print_row("`torch-align predict photo.jpg`", seconds(*predict, rounds=5))
     print_row("the same, the first time", seconds(*predict, NUMBA_CACHE_DIR=str(folder / "cache")))
     print_row("`torch-align --help`", seconds("-m", "torch_align", "--help", rounds=5))
-    for suffix in ("onnx", "pt2"):
-        out = folder / f"face68.{suffix}"
-        print_row(
-            f"`torch-align export face68 --out {out.name}`",
-            seconds("-m", "torch_align", "export", "face68", "--out", out),
+
+
+def time_reduced_jpegs(model: str, data: Path) -> None:
+    """Test faces, enlarged and set on a noisy 12-megapixel picture, against the decoded picture."""
+    aligner, random = torch_align.load(model), np.random.default_rng(0)
+    sheet, rows = random.integers(120, 126, (3000, 4000, 3), np.uint8), {}
+    set_threads(1)
+    for face in FaceSet(data / "300w").split("test")[::14]:
+        zoom = np.exp(random.uniform(np.log(200), np.log(1000))) / (face.box[2] - face.box[0])
+        pixels = cv2.resize(Picture(face.path).rgb(), None, fx=zoom, fy=zoom)[:3000, :4000]
+        picture = sheet.copy()
+        picture[: len(pixels), : pixels.shape[1]] = cv2.add(
+            pixels, sheet[: len(pixels), : pixels.shape[1]] - 120
         )
+        content = cv2.imencode(".jpg", picture[..., ::-1])[1].tobytes()
+        cases = {"a box": {"boxes": zoom * face.box}, "`min_face=160`": {"min_face": 160}}
+        for name, options in cases.items():
+            start = time.perf_counter()
+            reduced, middle = aligner.predict(content, **options), time.perf_counter()
+            whole, end = aligner.predict(Picture(content), **options), time.perf_counter()
+            if len(whole) and len(reduced):
+                gap = torch.cdist(whole.points.flatten(1), reduced.points.flatten(1))[0].argmin()
+                gap = normalised_errors(reduced.points[gap], whole.points[0], whole.boxes[0], aligner.scheme)
+                rows.setdefault(name, []).append((middle - start, end - middle, gap.item()))
+    print_header("a JPEG of 12 MP", "ms", "decoded whole", "mean gap, % of the eye span", "largest")
+    for name, row in rows.items():
+        *times, gaps = np.array(row).T
+        print_row(name, *1000 * np.median(times, 1), gaps.mean(), gaps.max())
 
 
 def main() -> None:
-    arguments = parser(__doc__).parse_args()
+    options, parts = parser(__doc__), ("commands", "jpegs", "calls")
+    options.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    arguments = options.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        time_commands(arguments.data, Path(name))
-        time_calls(arguments.model, arguments.data, Path(name))
+        if "commands" in arguments.parts:
+            time_commands(arguments.data, Path(name))
+        if "jpegs" in arguments.parts:
+            time_reduced_jpegs(arguments.model, arguments.data)
+        if "calls" in arguments.parts:
+            time_calls(arguments.model, arguments.data, Path(name))
 
 
 if __name__ == "__main__":

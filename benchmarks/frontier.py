@@ -1,18 +1,18 @@
-"""Error against time for every model, on one thread, as a table and a plot.
+"""Error against time for our models and their peers, on one thread, as tables and a plot."""
 
-dlib retrained on our faces takes ten minutes on two cores to make, and is kept in --out.
-"""
-
+import json
+import subprocess
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 import dlib
+import numpy as np
 import torch
 from common import (
     DLIB_MODEL,
     dlib_boxes,
     dlib_points,
-    mediapipe_ms,
     parser,
     print_header,
     print_row,
@@ -22,70 +22,43 @@ from common import (
 from facenet_pytorch import MTCNN
 from matplotlib.figure import Figure
 from speed import median_times, set_threads
-from trees import REPEATS, mean_error, train_dlib
+from trees import mean_error
+from yunet import YuNet
 
 import torch_align
 from torch_align import FIVE, IBUG68
 from torch_align.data import FaceSet
-from torch_align.data.boxes import best_match
 from torch_align.evaluation.evaluate import face_errors
 from torch_align.evaluation.metrics import summarise
-from torch_align.geometry.errors import normalised_errors
+from torch_align.formats.labels.labels import LabelledFace
 from torch_align.images.picture import Picture
 
-TIMED = 300
+TIMED = 200
+# YuNet's points are better than on a picture at half size, which is enough for its boxes.
+YUNET = {"threshold": 0.6, "scale": 1.0}
 
 
-def from_boxes(root: Path, models: dict, predictors: dict) -> dict[str, tuple[float, float]]:
-    faces = FaceSet(root).split("test")
-    cases = [(Picture(face.path).rgb(), face.box, rectangle(face.box)) for face in faces]
-    ours = {name: model for name, model in models.items() if model.scheme == IBUG68}
-    errors = [
-        face_errors(model, faces, IBUG68, "inter-ocular").mean().item() for model in ours.values()
-    ]
-    errors += [
-        mean_error([dlib_points(p, *case[:2]) for case in cases], faces)
-        for p in predictors.values()
-    ]
-    calls = [lambda image, box, _, m=m: m.predict(image, box) for m in ours.values()]
-    calls += [lambda image, _, box, p=p: p(image, box) for p in predictors.values()]
+def peers_errors(found: Iterable, faces: list[LabelledFace]) -> torch.Tensor:
+    """Of the (N, 5, 2) points in each picture, the best: a peer never takes the wrong face."""
+    errors = []
+    for points, face in zip(found, faces, strict=True):
+        distances = np.linalg.norm(np.reshape(points, (-1, 5, 2)) - face.points, axis=2).mean(1)
+        errors.append(distances.min(initial=np.inf) / np.linalg.norm(np.subtract(*face.points[:2])))
+    return 100 * torch.tensor(errors)
+
+
+def mediapipe(python: str, faces: list[LabelledFace]) -> list[dict]:
+    command = [python, Path(__file__).with_name("mediapipe_points.py"), *(f.path for f in faces)]
+    output = subprocess.run(command, check=True, capture_output=True).stdout
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def times(calls: dict[str, Callable], cases: list) -> dict[str, float]:
     # Each goes through all of the faces, or the second would find the picture in the cache.
-    times = [median_times(cases, call)[0] for call in calls]
-    print_header("300-W, from the box", "error", "ms")
-    for row in zip([*ours, *predictors], errors, times, strict=True):
-        print_row(*row)
-    return dict(zip([*ours, *predictors], zip(times, errors, strict=True), strict=True))
+    return {name: median_times(cases, call)[0] for name, call in calls.items()}
 
 
-def from_photos(root: Path, models: dict, predictors: dict) -> dict[str, tuple[float, float]]:
-    faces, detector = FaceSet(root).split("test"), dlib.get_frontal_face_detector()
-    errors = {
-        name: face_errors(model, faces, FIVE, "inter-pupil", True) for name, model in models.items()
-    }
-    errors |= {name: torch.full((len(faces),), torch.inf) for name in predictors}
-    for row, face in enumerate(faces):
-        boxes = dlib_boxes(detector, image := Picture(face.path).rgb())
-        for name, predictor in (
-            predictors.items() if (index := best_match(boxes, face.box)) is not None else ()
-        ):
-            points = IBUG68.convert(dlib_points(predictor, image, boxes[index].numpy()), FIVE)
-            errors[name][row] = normalised_errors(points, torch.tensor(face.points), boxes, FIVE)
-    calls = {name: model.predict for name, model in models.items()}
-    calls |= {
-        name: lambda i, p=p: [p(i, box) for box in detector(i, 0)] for name, p in predictors.items()
-    }
-    calls["published MTCNN"] = partial(MTCNN(min_face_size=40).detect, landmarks=True)
-    cases, results = [(Picture(face.path).rgb().copy(),) for face in faces[:TIMED]], {}
-    print_header("MTFL, from the photo alone", "mean", "s.d.", "missed", "failed or missed", "ms")
-    for name, each in errors.items():
-        summary, (ms,) = summarise(each, 10), median_times(cases, calls[name])
-        rates = f"{summary.missed / len(faces):.1%}", f"{summary.failure_rate:.1f}%"
-        print_row(name, summary.nme, summary.std, *rates, ms)
-        results[name] = ms, summary.failure_rate
-    return results
-
-
-def plot(panels: list[dict], mediapipe: float, path: Path) -> None:
+def plot(panels: list[dict], path: Path) -> None:
     figure = Figure(figsize=(11, 4), layout="constrained")
     labels = (
         ("300-W: 68 points from a box", "error, % of the eye span"),
@@ -94,7 +67,7 @@ def plot(panels: list[dict], mediapipe: float, path: Path) -> None:
     for axes, results, (title, error) in zip(figure.subplots(1, 2), panels, labels, strict=True):
         for number, (name, place) in enumerate(sorted(results.items(), key=lambda item: item[1])):
             axes.plot(*place, "o", color="C0" if name.startswith("face") else "grey")
-            offset = (5, 4) if number % 2 else (5, -10)
+            offset = (5, -10) if number % 2 else (5, 4)
             axes.annotate(name, place, xytext=offset, textcoords="offset points", fontsize=8)
         axes.set(title=title, xlabel="ms on one thread", ylabel=error, xscale="log")
         axes.xaxis.set_major_formatter("{x:g}")
@@ -103,45 +76,65 @@ def plot(panels: list[dict], mediapipe: float, path: Path) -> None:
     axes.set_yscale("log")
     axes.set_yticks([2, 5, 10, 20, 40], [2, 5, 10, 20, 40])
     axes.yaxis.set_minor_formatter("")
-    axes.axvline(mediapipe, color="grey", linestyle=":")
-    axes.annotate(
-        " MediaPipe's time", (mediapipe, 0.95), xycoords=("data", "axes fraction"), fontsize=8
-    )
     figure.savefig(path, dpi=90)
 
 
 def main() -> None:
     options = parser(__doc__, model=False)
-    options.add_argument(
-        "--mediapipe", metavar="PYTHON", required=True, help="its environment's Python"
-    )
-    options.add_argument(
-        "--out", type=Path, default=Path("runs/frontier"), help="default: %(default)s"
-    )
+    add = options.add_argument
+    add("--mediapipe", metavar="PYTHON", required=True, help="its environment's Python")
+    add("--yunet", metavar="FILE", required=True, help="see yunet.py")
+    add("--out", type=Path, default=Path("docs/frontier.png"), help="default: %(default)s")
     arguments = options.parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    if not (retrained := arguments.out / "dlib.dat").exists():
-        train_dlib(
-            FaceSet(arguments.data / "300w", exclude=REPEATS, validation=0).split("train"),
-            retrained,
-        )
-    predictors = {
-        "dlib": dlib.shape_predictor(DLIB_MODEL),
-        "dlib, retrained": dlib.shape_predictor(str(retrained)),
-    }
+    boxed, photos = (FaceSet(arguments.data / name).split("test") for name in ("300w", "mtfl"))
+    predictor, detector = dlib.shape_predictor(DLIB_MODEL), dlib.get_frontal_face_detector()
+    yunet = YuNet(arguments.yunet)
     models = {name: torch_align.load(name) for name in torch_align.MODEL_NAMES if name != "face98"}
-    models["published MTCNN"] = torch_align.load(published_mtcnn())
+    dense = {name: model for name, model in models.items() if model.scheme == IBUG68}
     set_threads(1)
-    panels = [
-        from_boxes(arguments.data / "300w", models, predictors),
-        from_photos(arguments.data / "mtfl", models, predictors),
+
+    def pictures(faces: list[LabelledFace]) -> Iterable[np.ndarray]:
+        return (Picture(face.path).rgb() for face in faces)
+
+    def dlib_five(image: np.ndarray) -> list[np.ndarray]:
+        shapes = (dlib_points(predictor, image, b.numpy()) for b in dlib_boxes(detector, image))
+        return [IBUG68.convert(shape, FIVE).numpy() for shape in shapes]
+
+    means = {n: face_errors(m, boxed, IBUG68, "inter-ocular").mean() for n, m in dense.items()}
+    shapes = map(partial(dlib_points, predictor), pictures(boxed), (face.box for face in boxed))
+    means["dlib"] = mean_error(list(shapes), boxed)
+    models["published MTCNN"] = torch_align.load(published_mtcnn())
+    errors = {n: face_errors(m, photos, FIVE, "inter-pupil", True) for n, m in models.items()}
+    found = {
+        "dlib": map(dlib_five, pictures(photos)),
+        "YuNet": map(partial(yunet.points, **YUNET), pictures(photos)),
+        "MediaPipe": (line["faces"] for line in mediapipe(arguments.mediapipe, photos)),
+    }
+    errors |= {name: peers_errors(points, photos) for name, points in found.items()}
+
+    print_header("300-W, from the box", "error", "ms")
+    calls = {n: lambda image, box, _, m=m: m.predict(image, box) for n, m in dense.items()}
+    calls["dlib"] = lambda image, _, box: predictor(image, box)
+    cases = [
+        (Picture(f.path).rgb(), f.box, rectangle(f.box)) for f in boxed[:: len(boxed) // TIMED]
     ]
-    mediapipe = mediapipe_ms(
-        arguments.mediapipe,
-        [f.path for f in FaceSet(arguments.data / "mtfl").split("test")[:TIMED]],
-    )
-    print_row("MediaPipe", "", "", "", "", mediapipe)
-    plot(panels, mediapipe, arguments.out / "frontier.png")
+    left = {name: (ms, float(means[name])) for name, ms in times(calls, cases).items()}
+    for name, (ms, error) in left.items():
+        print_row(name, error, ms)
+
+    print_header("MTFL, from the photo alone", "mean", "s.d.", "missed", "failed or missed", "ms")
+    calls = {name: model.predict for name, model in models.items()}
+    calls["published MTCNN"] = partial(MTCNN(min_face_size=40).detect, landmarks=True)
+    calls["dlib"] = lambda image: [predictor(image, box) for box in detector(image, 0)]
+    calls["YuNet"] = partial(yunet.network, scale=YUNET["scale"])
+    ms, right = times(calls, [(image,) for image in pictures(photos[:TIMED])]), {}
+    ms["MediaPipe"] = np.median([r["ms"] for r in mediapipe(arguments.mediapipe, photos[:TIMED])])
+    for name, each in errors.items():
+        summary = summarise(each, 10)
+        rates = f"{summary.missed / len(photos):.1%}", f"{summary.failure_rate:.1f}%"
+        print_row(name, summary.nme, summary.std, *rates, ms[name])
+        right[name] = ms[name], summary.failure_rate
+    plot([left, right], arguments.out)
 
 
 if __name__ == "__main__":

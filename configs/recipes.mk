@@ -49,6 +49,7 @@ runs/face68_multiview.safetensors: runs/multiview_$(REGRESSOR).safetensors runs/
 
 runs/face68_accurate_unjudged.safetensors: runs/transformer_second_round.safetensors
 	$(BIN)/python scripts/finish_transformer.py $< runs/face68.safetensors data/300w --out $@
+	$(BIN)/python scripts/record_figures.py $@ data/300w --splits validation test
 
 runs/transformer.safetensors: configs/face68_accurate.yaml runs/face68.safetensors
 	$(BIN)/hf download timm/vit_small_patch14_dinov2.lvd142m model.safetensors --local-dir runs/dinov2

@@ -1,4 +1,4 @@
-"""Put a trained transformer stage behind a cascade, as it ships, and record its figures.
+"""Put a trained transformer stage behind a cascade, as it ships.
 
 The transformer is rounded to 8 bits, and its share of the result is chosen on validation faces.
 
@@ -11,7 +11,6 @@ import torch_align
 from torch_align.formats.model_file import check_destination
 
 TRUSTS = (0.6, 0.7, 0.8)
-FIGURES = ("nme", "std", "auc", "failure_rate")
 
 
 def main() -> None:
@@ -29,15 +28,12 @@ def main() -> None:
     voting = model.landmarker.stages[-1].regressor
     voting.quantise()
 
-    def report(trust: float, split: str = "validation") -> dict:
+    errors = {}
+    for trust in TRUSTS:
         voting.trust = trust
-        return torch_align.evaluate(model, arguments.root, split=split)
-
-    trust, validation = min(((t, report(t)) for t in TRUSTS), key=lambda pair: pair[1]["nme"])
-    for split, figures in (("validation", validation), ("test", report(trust, "test"))):
-        model.card.figures |= {f"{split}/{name}": figures[name] for name in FIGURES}
-        print(f"{split} NME: {figures['nme']:.3f}")
-    model.card.recipe |= {"trust": trust, "after": first.card.recipe}
+        errors[trust] = torch_align.evaluate(model, arguments.root, split="validation")["nme"]
+    voting.trust = min(errors, key=errors.get)
+    model.card.recipe |= {"trust": voting.trust, "after": first.card.recipe}
     model.save(arguments.out)
 
 

@@ -1,4 +1,4 @@
-"""Put a model's error on a data set's test faces into its card.
+"""Put a model's error on a data set into its card.
 
 python scripts/record_figures.py runs/face98.safetensors data/wflw
 """
@@ -14,10 +14,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="the file, which is replaced")
     parser.add_argument("root", help="the data set")
+    parser.add_argument("--splits", nargs="+", default=["test"], help="default: test")
     arguments = parser.parse_args()
     model = torch_align.load(arguments.model)
-    report = torch_align.evaluate(model, arguments.root, split="test")
-    model.card.figures |= {f"test/{name}": report[name] for name in FIGURES}
+    for split in arguments.splits:
+        report = torch_align.evaluate(model, arguments.root, split=split)
+        model.card.figures |= {f"{split}/{name}": report[name] for name in FIGURES}
     model.save(arguments.model)
 
 

@@ -236,6 +236,19 @@ def describe_patches(
 
 
 @kernel
+def row_gradients(patches: Array, pooling: Array, row: int, gx: Array, gy: Array) -> Any:
+    """Write an inner row's gradients. Return its first cell, and its weights there and next."""
+    count = np.uint64(len(gx) // pooling.shape[1])
+    for i in range(np.uint64(len(gx))):
+        gx[i] = patches[row + 1, i + count + count] - patches[row + 1, i]
+        gy[i] = patches[row + 2, i + count] - patches[row, i + count]
+    cell = 0
+    while pooling[cell, row] == 0:
+        cell += 1
+    return cell, pooling[cell, row], pooling[cell + 1, row] if cell + 1 < len(pooling) else f32(0)
+
+
+@kernel
 def _histograms(patches: Array, pooling: Array, bins: Array, floor: float, out: Array) -> Array:
     """Write histograms, laid out (orientation, cell row, cell column, point). Return the scales."""
     cells, inner = pooling.shape
@@ -245,15 +258,8 @@ def _histograms(patches: Array, pooling: Array, bins: Array, floor: float, out: 
     gx, gy = np.empty(n, f32), np.empty(n, f32)
     # A spare strip takes the votes of the last cell's missing neighbour.
     pooled = np.zeros((strips + 1, n), f32)
-    left, middle, right = np.uint64(0), np.uint64(count), np.uint64(2 * count)
     for row in range(inner):
-        for i in range(np.uint64(n)):
-            gx[i] = patches[row + 1, i + right] - patches[row + 1, i + left]
-            gy[i] = patches[row + 2, i + middle] - patches[row, i + middle]
-        cell = 0
-        while pooling[cell, row] == 0:
-            cell += 1
-        near, far = pooling[cell, row], pooling[cell + 1, row] if cell + 1 < cells else f32(0)
+        cell, near, far = row_gradients(patches, pooling, row, gx, gy)
         for k in range(len(bins)):
             a, b, c, d, s = bins[k, 0], bins[k, 1], bins[k, 2], bins[k, 3], k * cells + cell
             for i in range(n):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from torch_align.ops._numba.cascade import inside
+from torch_align.ops._numba.cascade import inside, row_gradients
 from torch_align.ops._numba.compiler import kernel
 
 Array = NDArray[Any]
@@ -99,13 +99,8 @@ def histograms(
                     for p in range(count):
                         strip[p] += weight * of_bin[p]
         for row in range(inner):
-            for i in range(np.uint64(n)):
-                gx[i] = patch[row + 1, i + right] - patch[row + 1, i + left]
-                gy[i] = patch[row + 2, i + middle] - patch[row, i + middle]
-            cell, of_gx[:], of_gy[:] = 0, 0, 0
-            while pooling[cell, row] == 0:
-                cell += 1
-            near, far = pooling[cell, row], pooling[cell + 1, row] if cell + 1 < cells else f32(0)
+            cell, near, far = row_gradients(patch, pooling, row, gx, gy)
+            of_gx[:], of_gy[:] = 0, 0
             for k in range(len(bins)):
                 a, b, c, d, s = bins[k, 0], bins[k, 1], bins[k, 2], bins[k, 3], k * cells + cell
                 for i in range(n):
