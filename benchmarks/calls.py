@@ -182,8 +182,9 @@ def time_reduced_jpegs(model: str, data: Path) -> None:
             reduced, middle = aligner.predict(content, **options), time.perf_counter()
             whole, end = aligner.predict(Picture(content), **options), time.perf_counter()
             if len(whole) and len(reduced):
-                gap = torch.cdist(whole.points.flatten(1), reduced.points.flatten(1))[0].argmin()
-                gap = normalised_errors(reduced.points[gap], whole.points[0], whole.boxes[0], aligner.scheme)
+                gap = normalised_errors(
+                    reduced.points, whole.points[0], scheme=aligner.scheme
+                ).min()
                 rows.setdefault(name, []).append((middle - start, end - middle, gap.item()))
     print_header("a JPEG of 12 MP", "ms", "decoded whole", "mean gap, % of the eye span", "largest")
     for name, row in rows.items():
