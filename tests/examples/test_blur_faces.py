@@ -40,7 +40,9 @@ def test_nothing_of_a_faces_detail_is_left_to_sharpen(photo, photo_face):
     faces = photo_face[[0, 0]]
     faces.boxes[1] = torch.tensor([220, 190, 232, 202])  # A false face within the true one.
     one, other = (hide_heads(each, faces).astype(int) for each in (photo, mirrored))
-    assert np.abs(one - other).max() <= 1
+    assert (
+        np.abs(one - other).max() <= 3
+    )  # A stripe on the line between two cells moves their means.
 
 
 def test_the_result_is_upright_and_has_no_metadata(photo, tmp_path):
