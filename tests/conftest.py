@@ -8,13 +8,15 @@ from PIL import Image
 
 import torch_align
 
-# The longest files, so that no worker ends alone on one. The first compiles the kernels, while the
-# second has other work, and then finds them in Numba's cache.
 FIRST_FILES = (
+    # These need different kernels, so that each is compiled by one worker and cached for the other.
+    "tests/inference/test_predict.py",
+    "tests/models/test_trees.py",
     "tests/ops/test_ops.py",
-    "tests/inference/test_export.py",
+    # Then the longest, so that no worker ends alone on one.
     "tests/test_real_faces.py",
     "tests/test_docs.py",
+    "tests/inference/test_export.py",
     "tests/solvers/test_update.py",
     "tests/training/test_training.py",
     "tests/training/test_gradient.py",

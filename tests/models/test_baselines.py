@@ -65,7 +65,8 @@ def lbf():
 def test_a_baseline_learns_and_reopens(recipe, cartoons, tmp_path):
     torch.manual_seed(0)
     fit = recipe()
-    quiet_trainer().fit(fit, LandmarkDataModule(cartoons, batch_size=32, augmentation=SMALL_FACES))
+    data = LandmarkDataModule(cartoons, copies=4, batch_size=16, augmentation=SMALL_FACES)
+    quiet_trainer().fit(fit, data)
     Aligner(fit.cascade.eval()).save(tmp_path / "model.safetensors")
     batch = next(iter(LandmarkDataModule(cartoons).test_dataloader()))
     with torch.no_grad():
