@@ -41,7 +41,7 @@ def onto_squares(boxes: Tensor, size: int) -> Similarity:
 
 def box_region(box: Tensor, width: int, height: int, border: Border) -> Region:
     """The whole pixels of a (4,) box on a picture of this size: an integer box is its own slice."""
-    left, top, right, bottom = map(round, box.tolist())
+    left, top, right, bottom = (round(value) for value in box.tolist())
     right, bottom = max(right, left + 1), max(bottom, top + 1)
     if border == "cut":
         left, top, right, bottom = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
