@@ -3,6 +3,7 @@
 import filecmp
 import itertools
 import os
+import re
 import shutil
 import stat
 import unicodedata
@@ -11,6 +12,10 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
+# How the name of a file that is still being written ends.
+PARTIAL_NAME = r"[0-9a-f]{8}\.partial(\.[^.]*)?$"
+_mark = ""
+
 
 def _raise(error: OSError) -> None:
     raise error
@@ -18,12 +23,37 @@ def _raise(error: OSError) -> None:
 
 def find_files(root: Path, on_error: Callable[[OSError], None] = _raise) -> Iterator[Path]:
     """The files under a folder, in order and through links, apart from hidden ones."""
-    seen = set()
-    for folder, subfolders, names in os.walk(root, onerror=on_error, followlinks=True):
-        seen.add(Path(folder).resolve())
-        visible = (name for name in subfolders if not name.startswith("."))
-        subfolders[:] = sorted(n for n in visible if Path(folder, n).resolve() not in seen)
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+    return map(Path, list_files(root, on_error))
+
+
+def list_files(
+    root: Path, on_error: Callable[[OSError], None] = _raise
+) -> Iterator[os.DirEntry[str]]:
+    """As `find_files`, but gives the folders' own entries, which cost a fraction of a `Path`."""
+    seen, waiting = set(), [(os.fspath(root), os.path.realpath(root))]
+    while waiting:
+        folder, real = waiting.pop()
+        try:
+            with os.scandir(folder) as listing:
+                entries = [entry for entry in listing if not entry.name.startswith(".")]
+        except OSError as error:
+            on_error(error)
+            continue
+        seen.add(real)
+        subfolders = []
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            if not _is_folder(entry):
+                yield entry
+            elif (real := os.path.realpath(entry)) not in seen:
+                subfolders.append((entry.path, real))
+        waiting += reversed(subfolders)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # Such as a link to itself. Whoever opens it will say what is wrong.
+        return False
 
 
 def fold_name(name: str) -> str:
@@ -67,6 +97,31 @@ def relative_name(path: Path, folder: Path) -> str:
     return Path(os.path.relpath(path.parent.resolve(), folder.resolve()), path.name).as_posix()
 
 
+def mark_partials(mark: str) -> None:
+    """Put this in the names of the process's partial files, to tell them from others'."""
+    global _mark
+    _mark = mark
+
+
+def partial_name(stem: str = "", suffix: str = "") -> str:
+    """A new name for something that is not whole yet. Without a stem, it is hidden."""
+    return f"{stem}.{_mark}{uuid.uuid4().hex[:8]}.partial{suffix}"
+
+
+def remove_partials(mark: str, root: Path, deep: bool) -> None:
+    """Delete what a process with this mark has left in a folder, and if `deep`, under it."""
+    pattern, seen = re.compile(rf"\.{re.escape(mark)}{PARTIAL_NAME}"), set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        for name in filter(pattern.search, names):
+            Path(folder, name).unlink(missing_ok=True)
+        for name in filter(pattern.search, subfolders):
+            shutil.rmtree(Path(folder, name))
+        if not deep or (real := os.path.realpath(folder)) in seen:
+            subfolders.clear()
+        else:
+            seen.add(real)
+
+
 class PartialFile:
     """A file that is written under another name, and takes its own at the end of a `with` block.
 
@@ -92,9 +147,7 @@ class PartialFile:
         if self.target.is_dir():
             raise IsADirectoryError(f"{path}: is a folder, not a file")
         stem = "" if hidden else self.target.stem[:40]
-        self.partial = self.target.with_name(
-            f"{stem}.{uuid.uuid4().hex[:8]}.partial{self.target.suffix}"
-        )
+        self.partial = self.target.with_name(partial_name(stem, self.target.suffix))
 
     def __enter__(self) -> "PartialFile":
         self.partial.touch(exist_ok=False)

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from torch_align.cli.options import MODEL_HELP, add_model_options, add_picture_options
+from torch_align.cli.shards import name_outputs
 
 _TEACHER = "face68_accurate"
 
@@ -25,4 +26,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from torch_align.cli import labelling
 
+    name_outputs(options)
     return labelling.run(options)

@@ -27,22 +27,23 @@ def run(options: argparse.Namespace) -> int:
     if inputs.videos:
         raise ValueError(f"{inputs.videos[0]}: only pictures can be labelled: save its frames")
     job = _Labelling(options, inputs, kind)
-    job.counts = []
     status = job.run()
-    kept, dropped = (sum(counts[i] for counts in job.counts) for i in (0, 1))
+    kept, dropped = job.summary.faces, job.dropped
     print(f"torch-align: labelled {kept} of the {kept + dropped} faces found", file=sys.stderr)
     return status
 
 
 class _Labelling(PictureJob):
-    # The faces kept and dropped in each picture. Threads may append to a list, but not add.
-    counts: list[tuple[int, int]]
+    dropped = 0
+
+    def take_notes(self, notes: Record) -> None:
+        self.dropped += notes.get("dropped", 0)
 
     def faces_in(self, path: Path, picture: Picture) -> tuple[Faces, Record]:
         settings = self.options.min_face, self.options.tolerance, self.options.sure
         with own_threads():
             faces, agrees, dropped = consistent_faces(self.aligner, picture, *settings)
-        self.counts.append((len(faces), dropped))
+        self.note(dropped=dropped)
         records = face_records(faces)
         for record, flags in zip(records, agrees.tolist(), strict=True):
             pairs = zip(record["points"], flags, strict=True)

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from torch_align.cli.shards import parse_shard
 from torch_align.names import MODEL_NAMES
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ def add_picture_options(parser: argparse.ArgumentParser) -> None:
     add("--draw", nargs="?", type=Path, const=Path("overlays"), metavar="FOLDER", help=overlays)
     smallest = "the smallest face to find (default: %(default)s)"
     add("--min-face", type=float, default=40, metavar="PIXELS", help=smallest)
+    share = "do only the I-th of N shares of the files, into an output of its own"
+    add("--shard", type=parse_shard, metavar="I/N", help=share)
 
 
 def add_model_and_data(parser: argparse.ArgumentParser) -> None:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from torch_align.cli.options import MODEL_HELP, add_model_options, add_picture_options
+from torch_align.cli.shards import name_outputs
 from torch_align.names import DEFAULT_MODEL
 
 
@@ -35,4 +36,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from torch_align.cli import prediction
 
+    name_outputs(options)
     return prediction.run(options)
