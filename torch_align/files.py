@@ -9,7 +9,7 @@ import stat
 import unicodedata
 import uuid
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 # How the name of a file that is still being written ends.
@@ -95,6 +95,12 @@ def find_path(root: Path, *names: str) -> Path | None:
 def relative_name(path: Path, folder: Path) -> str:
     """The way from a folder to a file, with forward slashes."""
     return Path(os.path.relpath(path.parent.resolve(), folder.resolve()), path.name).as_posix()
+
+
+def relative_names(folder: Path) -> Callable[[Path], str]:
+    """`relative_name` for many files. The way to each of their folders is found only once."""
+    way = cache(lambda parent: relative_name(parent / "_", folder)[:-1])
+    return lambda path: way(path.parent) + path.name
 
 
 def mark_partials(mark: str) -> None:

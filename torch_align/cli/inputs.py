@@ -22,7 +22,9 @@ from torch_align.images.video import VIDEO_SUFFIXES, is_animation
 OVERLAY_SUFFIX, CROP_SUFFIX = ".landmarks.jpg", ".aligned.png"
 VIDEO_OVERLAY_SUFFIX = ".landmarks.mp4"
 NAME_IT = "must be named itself"
-_OUTPUT_NAME = re.compile(rf"\.(landmarks|aligned)\.\w+$|{PARTIAL_NAME}")
+_OUTPUT_NAME = re.compile(
+    rf"\.(landmarks\.(jpg|mp4)|aligned\.png|\d+\.(aligned|box)\.\w+)$|{PARTIAL_NAME}"
+)
 
 
 def has_picture_suffix(path: str | Path) -> bool:

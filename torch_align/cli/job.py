@@ -246,7 +246,7 @@ class PictureJob:
             if is_found and is_animation(path):
                 raise ValueError(f"is an animation, which like a video {NAME_IT}")
             writer.check_name(path)
-            faces, record = self.faces_in(path, picture := Picture(path))
+            faces, record = self.faces_in(path, picture := Picture(path, lazy=True))
         except (OSError, ValueError) as error:
             if is_found and kind_of(path) == "video":
                 self.note(kind="video")
