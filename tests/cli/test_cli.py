@@ -1,6 +1,6 @@
 import json
+import runpy
 import shutil
-import subprocess
 import sys
 
 import numpy as np
@@ -95,7 +95,7 @@ def test_evaluate_gives_the_figures_of_known_offsets(capsys, aligner, photo, pho
     )
 
 
-def test_fit_saves_a_model_only_once_it_is_whole(capsys, cartoons, tmp_path):
+def test_fit_saves_a_model_only_once_it_is_whole(capsys, cartoons, tmp_path, monkeypatch):
     model = tmp_path / "mine.safetensors"
     arguments = ["fit", "--config", REPOSITORY / "configs" / "five_points.yaml", "--output", model]
     arguments += ["--data.root", cartoons, "--trainer.default_root_dir", tmp_path, "--test", "true"]
@@ -105,7 +105,9 @@ def test_fit_saves_a_model_only_once_it_is_whole(capsys, cartoons, tmp_path):
 
     resume = [*arguments, "--ckpt_path", next(tmp_path.rglob("*.ckpt"))]
     assert "other data settings" in run(capsys, *resume, "--data.copies", 3)[2]
-    subprocess.run([sys.executable, REPOSITORY / "train.py", *map(str, resume)], check=True)
+    monkeypatch.setattr(sys, "argv", ["train.py", *map(str, resume)])
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_path(str(REPOSITORY / "train.py"), run_name="__main__")
     aligner = torch_align.load(model)
     nme = torch_align.evaluate(aligner, cartoons)["nme"]
     assert nme < 2.5

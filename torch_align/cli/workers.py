@@ -37,8 +37,7 @@ def map_forked(
             worker.start()
             theirs.close()
             stack.callback(worker.join)
-        for connection in in_hand:
-            stack.enter_context(connection)
+            stack.callback(ours.close)
         results: dict[int, Result] = {}
         given = 0
         for index in range(len(items)):
@@ -67,8 +66,8 @@ def _serve(
     parents: list[Connection],
 ) -> None:
     """Works until the parent closes its end, or dies."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for number in (signal.SIGINT, signal.SIGTERM):  # So that it leaves no file half written.
+        signal.signal(number, signal.SIG_IGN)
     for each in parents:
         each.close()
     torch.set_num_threads(1)
