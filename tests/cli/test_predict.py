@@ -1,4 +1,5 @@
 import json
+import runpy
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from PIL import Image
 
 from torch_align.cli import main, prediction
 from torch_align.images.video import Video
+from torch_align.models import registry
 
 
 @pytest.fixture(autouse=True)
@@ -152,7 +154,7 @@ def test_help_imports_no_pytorch(monkeypatch):
     assert not {"torch", "numpy"} & set(result.stderr.split())
 
 
-def test_a_model_of_own_parts_runs_once_they_are_imported(capsys, photo_path):
+def test_a_model_of_own_parts_runs_once_they_are_imported(capsys, photo_path, monkeypatch):
     Path("corner_parts.py").write_text(
         "import torch_align\n"
         "@torch_align.register\n"
@@ -164,7 +166,9 @@ def test_a_model_of_own_parts_runs_once_they_are_imported(capsys, photo_path):
         "if __name__ == '__main__':\n"
         "    torch_align.Aligner(BoxCorners()).save('mine.safetensors')\n"
     )
-    subprocess.run([sys.executable, "corner_parts.py"], check=True)
+    with monkeypatch.context() as patch:  # As if in another process: the class is then forgotten.
+        patch.setattr(registry, "_classes", dict(registry._classes))
+        runpy.run_path("corner_parts.py", run_name="__main__")
     arguments = [photo_path, "--model", "mine.safetensors", "--box", "1", "2", "90", "95"]
     status, _, errors = predict(capsys, *arguments)
     assert (status, "--import" in errors) == (1, True)
