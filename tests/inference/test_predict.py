@@ -172,7 +172,7 @@ def test_the_shipped_files_are_small():
 def test_predicting_imports_neither_lightning_nor_a_plotting_library(photo_path):
     script = (
         "import sys; from torch_align.cli import main; main(['predict', sys.argv[1]]);"
-        "assert not {'lightning', 'matplotlib', 'tensorboard'} & set(sys.modules)"
+        "assert not {'lightning', 'matplotlib', 'tensorboard', 'torchvision'} & set(sys.modules)"
     )
     assert b"points" in subprocess.check_output([sys.executable, "-c", script, photo_path])
 

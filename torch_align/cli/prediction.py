@@ -1,6 +1,7 @@
 """The work of `torch-align predict`: from its inputs to results, overlays and crops."""
 
 import argparse
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -81,18 +82,21 @@ class _Prediction(PictureJob):
             crop_faces(pixel, self.aligner.predict(pixel, []), *self.template)
         self.review = Review(options, self.aligner) if options.review else None
 
-    def run(self) -> int:
+    def work(self) -> None:
         if self.review is None:
-            return super().run()
+            return super().work()
+        self.may_fork = False
         with self.review:
-            status = super().run()
+            super().work()
             self.review.finish()
-        return status
+
+    def wanted_again(self, finished: Iterable[tuple[str, Record]]) -> Iterable[str]:
+        return self.review.best_of(finished) if self.review else ()
 
     def write_to(self, writer: Writer) -> None:
         super().write_to(writer)
         for source in self.inputs.videos:
-            self._track(source, writer)
+            self.write_video(source, writer, self._track, again=self.review is not None)
 
     def faces_in(self, path: Path, picture: Picture) -> tuple[Faces, Record]:
         name = str(self.inputs.names[path])
@@ -143,7 +147,7 @@ class _Prediction(PictureJob):
     ) -> None:
         if self.review is not None:
             with self._writing("picture to review", source):
-                self.review.offer(source, name, picture, faces, frame)
+                self.note(review=self.review.offer(source, name, picture, faces, frame))
 
     def _trusted(self, faces: Faces) -> Faces:
         return faces[faces.scores >= self.options.min_score] if self.options.min_score else faces

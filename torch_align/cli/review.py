@@ -1,5 +1,6 @@
 """The work of `torch-align predict --review`: a folder of the least certain pictures."""
 
+import heapq
 import os
 import re
 import sys
@@ -7,6 +8,7 @@ import tempfile
 import threading
 import zlib
 from argparse import Namespace
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -15,7 +17,7 @@ import numpy as np
 
 from torch_align.arrays import Array
 from torch_align.cli.job import check_folder
-from torch_align.files import write_atomically
+from torch_align.files import partial_name, write_atomically
 from torch_align.formats.labels.results import Record, face_records
 from torch_align.formats.labels.review import PICTURES, write_labels
 from torch_align.geometry.faces import Faces
@@ -71,7 +73,7 @@ class Review(ExitStack):
 
     def __enter__(self) -> Self:
         self.folder.mkdir(parents=True, exist_ok=True)
-        waiting = tempfile.TemporaryDirectory(".partial", ".", self.folder)
+        waiting = tempfile.TemporaryDirectory(partial_name(), ".", self.folder)
         self._waiting = Path(self.enter_context(waiting))
         return self
 
@@ -82,8 +84,8 @@ class Review(ExitStack):
         picture: Picture,
         faces: Faces,
         frame: tuple[int, float] | None,
-    ) -> None:
-        """Consider a picture, or with its number and the video's rate, a frame."""
+    ) -> tuple[str, tuple[float, int]]:
+        """Consider a picture, or with its number and the video's rate, a frame. Gives its rank."""
         doubt, worst, moment = 0.0, faces, None
         if len(faces):
             doubts = self._doubts(picture, faces)
@@ -109,6 +111,16 @@ class Review(ExitStack):
         rank = doubt, zlib.crc32(os.fsencode(name))
         with self._lock:
             self._lists[kind].offer(rank, moment, keep)
+        return kind, rank
+
+    def best_of(self, finished: Iterable[tuple[str, Record]]) -> list[str]:
+        """Of the pictures whose ranks an earlier run has noted, those that may earn a place."""
+        best: dict[str, list[tuple[list[float], str]]] = {kind: [] for kind in self._lists}
+        for path, notes in finished:
+            kind, rank = notes["review"]
+            push = heapq.heappush if len(best[kind]) < self.count else heapq.heappushpop
+            push(best[kind], (rank, path))
+        return [path for heap in best.values() for _, path in heap]
 
     def _doubts(self, picture: Picture, faces: Faces) -> Array:
         def predict(turned: Picture, boxes: Array | None) -> Faces:

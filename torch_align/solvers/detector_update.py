@@ -7,7 +7,6 @@ from typing import NamedTuple, cast
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
 from torch_align.arrays import Array
 from torch_align.geometry.boxes import FOREHEAD, extent
@@ -79,6 +78,8 @@ class SoughtFaces(NamedTuple):
 
     def found_by(self, *detectors: Detector) -> Array:
         """(D, N) whether each detector finds each face, as it searches by default."""
+        from torchvision.ops import box_iou  # At the top, it would slow every start.
+
         found = np.zeros((len(detectors), len(self.boxes)), bool)
         for index, (read, box, roll) in enumerate(zip(*self, strict=True)):
             picture = read()

@@ -5,7 +5,6 @@ import math
 import cv2
 import numpy as np
 import torch
-from torchvision.ops import box_iou
 
 from torch_align.arrays import Array
 from torch_align.models.detectors.face_detector import LOWEST_BAR, FaceDetector
@@ -105,6 +104,8 @@ class Miner:
         return np.cumsum(weights)
 
     def _is_false(self, picture: int, candidates: Array) -> Array:
+        from torchvision.ops import box_iou  # At the top, it would slow every start.
+
         faces = self.gallery.faces_of(picture)
         overlaps = box_iou(torch.from_numpy(extents(candidates)), torch.from_numpy(extents(faces)))
         is_false = (overlaps.numpy() < 0.15).all(1)

@@ -100,7 +100,9 @@ class CsvWriter(TextWriter):
         names = [f"'{n}" if n.startswith(_FORMULA_STARTS) else n for n in self.scheme.names]
         which = ["frame", "id"] if self.tracking else ["face"]
         facts = ["image", *which, "score", *_BOX_COLUMNS, "yaw", "pitch", "roll", "hidden"]
-        mark = byte_order_mark([*names, *map(self._name, self.names)]) if self.output else ""
+        # Naming a file is slow, and one speaks for all in its folder.
+        paths = {p.parent if p.name.isascii() else None: p for p in self.names}.values()
+        mark = byte_order_mark([*names, *map(self._name, paths)]) if self.output else ""
         points = (f"{name}_{axis}" for name in names for axis in "xy")
         judged = (f"{name}_{field}" for field in _POINT_FIELDS for name in names)
         return mark + csv_line(*facts, *points, "confidence", *judged)

@@ -13,7 +13,7 @@ from torch_align.files import (
     find_files,
     find_path,
     fold_name,
-    relative_name,
+    relative_names,
     replace_tail,
     write_atomically,
 )
@@ -149,8 +149,8 @@ class PtsWriter(Writer):
     def check_output(cls, output: Path | None) -> None:
         if output is None:
             raise ValueError("--format pts needs --output")
-        listed = _read_index(index := _index_in(output))
-        others = [path for path in _files(output) if relative_name(path, output) not in listed]
+        listed, name_of = _read_index(index := _index_in(output)), relative_names(output)
+        others = [path for path in _files(output) if name_of(path) not in listed]
         if others or (index.exists() and not _is_index(index)):
             cause = "may hold corrected labels; name another folder"
             raise FileExistsError(f"{others[0] if others else index}: {cause}")
@@ -160,7 +160,8 @@ class PtsWriter(Writer):
         self.folder = self.output or Path()
         self._index = _index_in(self.folder)
         self._listed = _read_index(self._index)
-        self._pictures = {path: relative_name(path, self.folder) for path in self.names}
+        name_of = relative_names(self.folder)
+        self._pictures = {path: name_of(path) for path in self.names}
         self._stems, self._is_started = self._choose_stems(), False
         finished = set(self._listed.values())
         # The last picture may have been cut short. Elsewhere, a missing file was deleted.
@@ -173,8 +174,9 @@ class PtsWriter(Writer):
         return self
 
     def _choose_stems(self) -> dict[Path, str]:
-        """Pictures that share a name keep their suffixes."""
-        keys = Counter(fold_name(str(name.with_suffix(""))) for name in self.names.values())
+        """Pictures that share a name keep their suffixes, as do files that may be no pictures."""
+        usual = (name for name in self.names.values() if name.suffix.lower() in IMAGE_SUFFIXES)
+        keys = Counter(fold_name(str(name.with_suffix(""))) for name in usual)
         taken = {fold_name(str(name)) for name in self.names.values()}
         owners = {fold_name(label): picture for label, picture in self._listed.items()}
         # A picture's first file has the shortest name.
@@ -184,6 +186,7 @@ class PtsWriter(Writer):
         for path, name in self.names.items():
             picture, key = self._pictures[path], fold_name(str(short := name.with_suffix("")))
             is_clear = keys[key] == 1 and key not in taken and not short.suffix[1:].isdecimal()
+            is_clear &= name.suffix.lower() in IMAGE_SUFFIXES
             stem = stems[path] = earlier.get(picture) or (short if is_clear else name).as_posix()
             if (owner := owners.get(fold_name(f"{stem}.pts"), picture)) != picture:
                 cause = f"is for {owner}, not {picture}; name another folder"

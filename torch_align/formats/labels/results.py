@@ -76,6 +76,9 @@ class Writer(ExitStack):
         """Add the results of one picture or frame, or its error."""
         raise NotImplementedError
 
+    def keep(self) -> None:
+        """Make the output even if it gets no results."""
+
 
 class TextWriter(Writer):
     """A format of one file: an opening, entries with `separator` between them, and an ending.
@@ -114,7 +117,11 @@ class TextWriter(Writer):
             self._pending, self._separator = self._pending + text, self.separator
         if _MAX_ENDING_RATIO * len(self._pending) >= self._ending_length:
             self._flush()
-        if self._file and "error" not in record:  # A mistyped input must not wipe earlier results.
+        if "error" not in record:  # A mistyped input must not wipe earlier results.
+            self.keep()
+
+    def keep(self) -> None:
+        if self._file:
             self._file.is_worth_keeping = True
 
     def _flush(self, is_last: bool = False) -> None:
