@@ -5,7 +5,6 @@ The parser imports this, so PyTorch is imported only where it is used.
 
 import argparse
 import io
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
 
 _FORMATS = ("png", "jpg", "jpeg", "webp")
 _DEFAULT_QUALITY = 92
-# With the face's number, so that a user's own shoe.box.jpg is still found.
-_CROP_NAME = re.compile(rf"(\.aligned\.png|\.\d+\.(aligned|box)\.({'|'.join(_FORMATS)}))$")
 
 
 def add_crop_options(parser: argparse.ArgumentParser) -> None:
@@ -38,11 +35,6 @@ def add_crop_options(parser: argparse.ArgumentParser) -> None:
     add("--crop-format", type=str.lower, choices=_FORMATS, help="default: png")
     qualities = f"1 to 100, for jpg and webp; webp at 100 is lossless (default: {_DEFAULT_QUALITY})"
     add("--crop-quality", type=int, metavar="N", help=qualities)
-
-
-def is_crop(path: Path) -> bool:
-    """Whether a file is named as crops are, so that a search passes it by."""
-    return bool(_CROP_NAME.search(path.name))
 
 
 def check_crop_options(options: argparse.Namespace) -> None:
@@ -92,6 +84,7 @@ class CropWriter:
         """Write one face's crop, and give what its record says of that."""
         from torch_align.images.crops import crop_pixels
 
+        # Searches of a folder know this form of name, and pass such files by.
         path = self._folder / f"{name}.{self._kind}.{self._format}"
         self._check_path(path)
         pixels, matrix = crop_pixels(picture, face, **self._settings)
