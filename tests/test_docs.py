@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from lightning import Trainer
 
 import torch_align
 from tests.helpers import REPOSITORY, cartoon
@@ -72,7 +73,9 @@ def test_onnx_runtime_gives_our_points_and_scores(run_page, aligner, monkeypatch
     assert detect({"images": np.zeros((3, 3, 9, 40), np.float32)})[1].max() < 0.3
 
 
-def test_own_parts_learn_and_export(run_page, cartoons):
+def test_own_parts_learn_and_export(run_page, cartoons, monkeypatch):
+    # Each validation draws figures, so only the last is left.
+    monkeypatch.setattr("lightning.Trainer", lambda **o: Trainer(**o, check_val_every_n_epoch=20))
     torch.manual_seed(0)
     aligner = run_page("docs/parts.md")["aligner"]
     pixels, labels = cartoon(np.random.default_rng(5))

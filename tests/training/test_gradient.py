@@ -7,7 +7,14 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torchvision.models import resnet18
 
 import torch_align
-from tests.helpers import network_cascade, pts_text, quiet_trainer, weights, write_cartoons
+from tests.helpers import (
+    SMALL_FACES,
+    network_cascade,
+    pts_text,
+    quiet_trainer,
+    weights,
+    write_cartoons,
+)
 from torch_align import (
     HOG,
     IBUG68,
@@ -32,9 +39,8 @@ from torch_align.solvers.muon import orthogonalise
 def fit(root, phases, cascade=None, checkpoint=None, others=None, workers=0, **trainer):
     lightning.seed_everything(0, verbose=False)
     module = GradientFit(cascade or network_cascade(), phases)
-    data = LandmarkDataModule(
-        root, others=others, copies=2, batch_size=16, cache_gb=0.1, num_workers=workers
-    )
+    options = {"cache_gb": 0.1, "num_workers": workers, "augmentation": SMALL_FACES}
+    data = LandmarkDataModule(root, others=others, copies=2, batch_size=16, **options)
     quiet_trainer(limit_val_batches=0, **trainer).fit(module, data, ckpt_path=checkpoint)
     return module.cascade
 

@@ -19,7 +19,7 @@ from torch_align.images.decoding import IMAGE_SUFFIXES
 from torch_align.images.kinds import kind_of
 from torch_align.images.video import VIDEO_SUFFIXES, is_animation
 
-OVERLAY_SUFFIX, CROP_SUFFIX = ".landmarks.jpg", ".aligned.png"
+OVERLAY_SUFFIX = ".landmarks.jpg"
 VIDEO_OVERLAY_SUFFIX = ".landmarks.mp4"
 NAME_IT = "must be named itself"
 _OUTPUT_NAME = re.compile(

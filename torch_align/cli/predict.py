@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from torch_align.cli.crops import add_crop_options
 from torch_align.cli.options import MODEL_HELP, add_model_options, add_picture_options
 from torch_align.cli.shards import name_outputs
 from torch_align.names import DEFAULT_MODEL
@@ -17,10 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", "--out", type=Path, metavar="FILE", help=files)
     formats = ("json", "jsonl", "csv", "coco", "pts", "xml")
     add("--format", choices=formats, help="default: by --output's name; for pts that is a folder")
-    add("--crops", type=Path, metavar="FOLDER", help="write each face here, aligned")
-    templates = "for --crops: arcface (the default), ffhq or a .pts file"
-    add("--template", default="arcface", metavar="NAME", help=templates)
-    add("--crop-size", type=int, metavar="PIXELS", help="default: 112 for arcface, 512 for ffhq")
     add("--no-smoothing", action="store_true", help="leave points as each frame gives them")
     box = "a face's box, in place of the detector; may be repeated"
     add("--box", nargs=4, type=float, action="append", metavar=("X0", "Y0", "X1", "Y1"), help=box)
@@ -29,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     review = "write the least certain pictures and frames to this new folder, ready to correct"
     add("--review", type=Path, metavar="FOLDER", help=review)
     add("--review-count", type=int, metavar="N", help="how many of them (default: 50)")
+    add_crop_options(parser)
     add_picture_options(parser)
     add_model_options(parser)
 

@@ -5,24 +5,17 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-import torch
 from tqdm import tqdm
 
-from torch_align.cli.inputs import (
-    CROP_SUFFIX,
-    VIDEO_OVERLAY_SUFFIX,
-    Inputs,
-    find_inputs,
-)
+from torch_align.cli.crops import CropWriter, check_crop_options
+from torch_align.cli.inputs import VIDEO_OVERLAY_SUFFIX, Inputs, find_inputs
 from torch_align.cli.job import PictureJob, check_folder
 from torch_align.cli.review import Review, check_review
 from torch_align.formats.labels.layouts import WRITERS
-from torch_align.formats.labels.pts import read_pts
 from torch_align.formats.labels.results import Record, Writer, face_records
 from torch_align.geometry.faces import Faces
-from torch_align.images.crops import TEMPLATES, Template, crop_faces
 from torch_align.images.decoding import UnreadableImageError
-from torch_align.images.drawing import draw, save_picture
+from torch_align.images.drawing import draw
 from torch_align.images.picture import Picture
 from torch_align.images.video import Video, VideoWriter
 from torch_align.inference.aligner import check_limits
@@ -40,6 +33,7 @@ def run(options: argparse.Namespace) -> int:
     if inputs.videos and not WRITERS[kind].takes_videos:
         raise ValueError(f"{inputs.videos[0]}: a video's results go in JSON, JSON Lines or CSV")
     check_folder("--crops", options.crops)
+    check_crop_options(options)
     check_review(options)
     return _Prediction(options, inputs, kind).run()
 
@@ -62,24 +56,11 @@ def _format(options: argparse.Namespace) -> str:
     return str(kind)
 
 
-def _template(name: str, size: int | None) -> tuple[str | Template, int | None]:
-    if name in TEMPLATES:
-        return name, size
-    if not Path(name).is_file() or size is None:
-        raise ValueError(
-            f"--template is {' or '.join(TEMPLATES)}, or a .pts file with --crop-size, not {name}"
-        )
-    return Template(read_pts(Path(name)), size), None
-
-
 class _Prediction(PictureJob):
     def __init__(self, options: argparse.Namespace, inputs: Inputs, kind: str) -> None:
         super().__init__(options, inputs, kind)
         self.limits = {"min_face": options.min_face, "max_faces": options.max_faces}
-        self.template = _template(options.template, options.crop_size)
-        if options.crops:  # Refuses a template that does not suit the model, before any work.
-            pixel = torch.zeros(3, 1, 1)
-            crop_faces(pixel, self.aligner.predict(pixel, []), *self.template)
+        self.crops = options.crops and CropWriter(options, self.aligner, inputs.check_not_replaced)
         self.review = Review(options, self.aligner) if options.review else None
 
     def work(self) -> None:
@@ -156,11 +137,6 @@ class _Prediction(PictureJob):
         records = face_records(faces)
         for number, record in enumerate(records if self.options.crops else ()):
             with self._writing("crop", source):
-                crop = crop_faces(picture, faces[number], *self.template)
-                path = self.options.crops / f"{name}.{record.get('id', number)}{CROP_SUFFIX}"
-                self.inputs.check_not_replaced(path)
-                save_picture(
-                    path, crop.images[0].permute(1, 2, 0).mul(255).round().byte().numpy(force=True)
-                )
-                record |= {"crop": str(path), "to_crop": crop.matrices[0].tolist()}
+                stem = f"{name}.{record.get('id', number)}"
+                record |= self.crops.write(picture, faces[number], stem)
         return {"width": picture.width, "height": picture.height, "faces": records}
