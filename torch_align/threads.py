@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
@@ -100,7 +100,7 @@ def worker_pool(threads: int) -> ThreadPoolExecutor:
 
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`function` of each item, in order, worked out by threads that keep only a little ahead."""
     threads = threads or thread_count()
     if threads <= 1:

@@ -8,6 +8,7 @@ import threading
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from torch_align.cli.options import load_aligner
 from torch_align.cli.summary import Summary
 from torch_align.cli.workers import map_forked
 from torch_align.formats.labels.layouts import WRITERS
-from torch_align.formats.labels.results import Record, Writer
+from torch_align.formats.labels.results import Record, Writer, records_of_each
 from torch_align.formats.model_card import fingerprint
 from torch_align.geometry.faces import Faces
 from torch_align.images.decoding import IMAGE_SUFFIXES
@@ -42,6 +43,8 @@ from torch_align.threads import map_ahead, threads_for
 _MAX_WORKERS = 16
 # With fewer pictures than this for each, processes cost more to start than they gain.
 _MIN_FOR_A_PROCESS = 50
+# A worker describes the faces of up to this many pictures at once, which costs far less for each.
+_MAX_BATCH = 16
 # These are done before the fork, so that the kernels are loaded once, and not by every worker.
 _WARM_UP = 4
 # Options that change no record.
@@ -103,7 +106,7 @@ class PictureJob:
         self.summary, self._in_hand = Summary(), _InHand()
 
     def faces_in(self, path: Path, picture: Picture) -> tuple[Faces, Record]:
-        """A picture's faces, and what its record says of them."""
+        """A picture's faces and its record. One without "faces" gets their plain records later."""
         raise NotImplementedError
 
     def note(self, **notes: object) -> None:
@@ -215,9 +218,20 @@ class PictureJob:
         return self.journal.is_finished(path, self.inputs.name_of(path))
 
     def _outcomes(self, paths: list[str], writer: Writer) -> Generator[_Outcome, None, None]:
-        def outcome(path: str) -> _Outcome:
-            with self._doing(path) as entry:
-                record = self._picture(path, writer)
+        def outcomes(batch: list[str]) -> list[_Outcome]:
+            done, waiting = [], []
+            for path in batch:
+                with self._doing(path) as entry:
+                    faces, record = self._picture(path, writer)
+                done.append((path, entry, record))
+                if faces is not None and record and "faces" not in record:
+                    waiting.append((faces, record))
+            described = records_of_each([faces for faces, _ in waiting]) if waiting else []
+            for (_, record), records in zip(waiting, described, strict=True):
+                record["faces"] = records
+            return [outcome(*each) for each in done]
+
+        def outcome(path: str, entry: Entry, record: Record | None) -> _Outcome:
             if not (record and "faces" in record and self.journal.path):
                 return _Outcome(entry, record, "")
             entry.written.update(_crops_of(record))
@@ -228,19 +242,21 @@ class PictureJob:
         workers = min(threads_for(device), len(paths) or 1, _MAX_WORKERS)
         # Neither macOS's libraries nor a GPU's survive a fork.
         may_fork = self.may_fork and sys.platform == "linux" and device.type == "cpu"
-        if may_fork and 1 < workers <= len(paths) / _MIN_FOR_A_PROCESS:
-            yield from map_ahead(outcome, paths[:_WARM_UP], workers)
-            yield from map_forked(outcome, paths[_WARM_UP:], workers)
-        else:
-            yield from map_ahead(outcome, paths, workers)
+        size = min(len(paths) // (workers * _MIN_FOR_A_PROCESS), _MAX_BATCH)
+        first = _WARM_UP if may_fork and size and workers > 1 else len(paths)
+        size = max(size, 1)
+        for share, some in ((map_ahead, paths[:first]), (map_forked, paths[first:])):
+            batches = [some[start : start + size] for start in range(0, len(some), size)]
+            with closing(share(outcomes, batches, workers)) as results:
+                yield from chain.from_iterable(results if some else ())
 
-    def _picture(self, name: str, writer: Writer) -> Record | None:
-        """None if a folder's file turns out not to be a picture."""
+    def _picture(self, name: str, writer: Writer) -> tuple[Faces | None, Record | None]:
+        """There is no record if a folder's file turns out not to be a picture."""
         path = Path(name)
         is_found = path not in self.inputs.named
         if is_found and not has_picture_suffix(name) and (kind := kind_of(path)) != "picture":
             self.note(kind=kind)
-            return None
+            return None, None
         try:
             # Frames among a folder's results would change their columns, and unfit them as labels.
             if is_found and is_animation(path):
@@ -250,13 +266,13 @@ class PictureJob:
         except (OSError, ValueError) as error:
             if is_found and kind_of(path) == "video":
                 self.note(kind="video")
-                return None
-            return self._failure("image", path, error)
+                return None, None
+            return None, self._failure("image", path, error)
         if self.options.draw:
             with self._writing("overlay", path):
                 self.inputs.check_not_replaced(overlay := self._overlay(path, OVERLAY_SUFFIX))
                 save_picture(overlay, draw(picture, faces))
-        return {"image": str(path), **record}
+        return faces, {"image": str(path), **record}
 
     def _take(self, path: str, outcome: _Outcome, writer: Writer) -> None:
         entry, record, record_json = outcome

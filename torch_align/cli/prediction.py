@@ -84,6 +84,8 @@ class _Prediction(PictureJob):
         found = self.aligner.predict(picture, self.options.box, **self.limits)
         self._offer(path, name, picture, found)
         faces = self._trusted(found)
+        if not self.options.crops:
+            return faces, {"width": picture.width, "height": picture.height}
         return faces, self._described(path, picture, faces, name)
 
     def _track(self, source: Path | int, writer: Writer) -> None:

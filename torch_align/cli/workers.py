@@ -6,7 +6,7 @@ standard library's pools outlive a parent that is killed, and can hang if a work
 
 import multiprocessing
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
 from typing import TypeVar
@@ -18,12 +18,12 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # For each worker: the items that it has in hand, and how far it may get ahead of a slow one.
-_IN_HAND, _AHEAD = 4, 16
+_IN_HAND, _AHEAD = 2, 16
 
 
 def map_forked(
     function: Callable[[Item], Result], items: Sequence[Item], workers: int
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`function` of each item, in order. Only the results are pickled. Close it if it is left."""
     context = multiprocessing.get_context("fork")
     in_hand: dict[Connection, int] = {}

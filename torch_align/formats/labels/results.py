@@ -3,12 +3,14 @@
 A record is a dictionary for one picture or frame, as the JSON formats hold it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+import torch
 
 from torch_align.files import PartialFile, replace_tail
 from torch_align.geometry.faces import Faces
@@ -36,6 +38,16 @@ def face_records(faces: Faces) -> list[Record]:
     }
     lists["hidden"] = [np.flatnonzero(~row).tolist() for row in faces.visible.cpu().numpy()]
     return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+
+
+def records_of_each(pictures: Sequence[Faces]) -> list[list[Record]]:
+    """`face_records` of one model's results for several pictures, in little more time than one."""
+    fields = {name: getattr(pictures[0], name) for name in Faces.__dataclass_fields__}
+    for name in (name for name, value in fields.items() if isinstance(value, torch.Tensor)):
+        fields[name] = torch.cat([getattr(faces, name) for faces in pictures])
+    fields["size"] = [[faces.size] for faces in pictures for _ in range(len(faces))]
+    records = iter(face_records(Faces(**fields)))
+    return [list(islice(records, len(faces))) for faces in pictures]
 
 
 class Writer(ExitStack):
