@@ -1,5 +1,6 @@
 """What `predict` and `track` return."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from torch_align.geometry.boxes import box_size
 from torch_align.geometry.head import VIEWS, head_of
+from torch_align.geometry.openings import aspect_ratios, eyes_of, mouths_of
 from torch_align.geometry.rotations import angles_of
 from torch_align.geometry.schemes import Scheme
 
@@ -57,6 +59,7 @@ class Faces:
         logits: (N, K) all of a judge's outputs.
         base_points: (N, K, 2) from an adapted model: those of the model that it was adapted from.
         origin: How `points` follow from those.
+        time: When tracking a video or a camera: the seconds from its start.
 
     Examples:
         >>> from torch_align import FIVE
@@ -78,6 +81,7 @@ class Faces:
     logits: Tensor | None = None
     base_points: Tensor | None = None
     origin: Origin | None = None
+    time: float | None = None
 
     def __post_init__(self) -> None:
         if self.confidence is None:
@@ -128,6 +132,29 @@ class Faces:
         judged = self.judged
         errors = self._of_own_points(errors * error_units(judged.points, judged.scheme))
         return errors if self.origin is None else errors * self.origin.error_gains.to(errors)
+
+    @cached_property
+    def eye_openness(self) -> Tensor | None:
+        """(N, 2) the gap between the lids over the eye's width, for the picture's left eye first.
+
+        It is about 0.3 for an open eye. None if the points have no lids.
+        """
+        return self._openness(eyes_of, 2)
+
+    @cached_property
+    def mouth_openness(self) -> Tensor | None:
+        """(N,) the gap between the lips over the width between the mouth's inner corners.
+
+        It is about 0 for a closed mouth. None if the points have no inner lips.
+        """
+        ratios = self._openness(mouths_of, 1)
+        return None if ratios is None else ratios[:, 0]
+
+    def _openness(self, parts_of: Callable[[Scheme], list[list[int]]], count: int) -> Tensor | None:
+        for faces in (self.judged, self):
+            if len(parts := parts_of(faces.scheme)) == count:
+                return aspect_ratios(faces.points[:, torch.tensor(parts)])
+        return None
 
     @property
     def judged(self) -> "Faces":

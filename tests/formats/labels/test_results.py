@@ -203,3 +203,19 @@ def test_the_same_command_finishes_a_pts_folder(photos, capsys):
     assert main(["predict", "=in", "--format", "pts", "--output", "out"]) == 0
     assert "which are kept" in capsys.readouterr().err
     assert (corrected.read_text(), len(labelled("out"))) == (text, 5)
+
+
+def test_openness_is_in_the_outputs_after_the_other_columns(photo_path, photo_face, tmp_path):
+    for name in ("a.json", "a.csv"):
+        main(["predict", photo_path, "--output", str(tmp_path / name)])
+    [face] = json.loads((tmp_path / "a.json").read_text())[0]["faces"]
+    expected = [*photo_face.eye_openness[0].tolist(), photo_face.mouth_openness.item()]
+    assert [*face["eye_openness"], face["mouth_openness"]] == pytest.approx(expected, abs=1e-3)
+    header, row = csv.reader((tmp_path / "a.csv").read_text().splitlines())
+    assert header[-3:] == ["left_eye_openness", "right_eye_openness", "mouth_openness"]
+    assert [*map(float, row[-3:])] == pytest.approx(expected, abs=1e-3)
+    for deleted in (1, 2, 4):
+        lines = header, row[:20] + row[20 + deleted :]
+        (tmp_path / "a.csv").write_text("\n".join(map(",".join, lines)))
+        with pytest.raises(LabelError, match="not under their columns"):
+            labelled(tmp_path / "a.csv")

@@ -18,6 +18,7 @@ from torch_align.geometry.schemes import Scheme
 
 _BOX_COLUMNS = ["box_x0", "box_y0", "box_x1", "box_y1"]
 _POINT_FIELDS = ("occlusion", "uncertainty")
+_OPENNESS = ["left_eye_openness", "right_eye_openness", "mouth_openness"]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", " ")
 
 
@@ -42,22 +43,25 @@ def read(path: Path, scheme: Scheme | None) -> Labels:
     after = keys[keys.index(columns[-1]) + 1 :]
     after = [key for key in after if key == "confidence" or key.endswith(_POINT_FIELDS)]
     more = [*after[:2], after[-1]] if len(after) > 2 and after[0] == "confidence" else []
+    if more and set(_OPENNESS) <= set(keys):
+        more += _OPENNESS[::2]
     rows = read_columns(path, columns, more)
-    faces = _faces(map(_unshifted, rows) if more else rows, len(box))
+    faces = _faces((_unshifted(row, len(more)) for row in rows) if more else rows, len(box))
     return to_labels(path, faces, [name.removeprefix("'") for name in names], scheme)
 
 
-def _unshifted(row: Row) -> Row:
-    """A row less the confidence and the first and last cells that follow it.
+def _unshifted(row: Row, count: int) -> Row:
+    """A row less its last cells: the confidence, and the first and last of each run after it.
 
     Those show a cell too many or too few among the points, even where the row's length does not.
     """
-    x, y, confidence, first, last = row.numbers(-5)
-    has_gap = math.isnan(confidence) or (math.isnan(last) and not math.isnan(first))
+    x, y, confidence, *ends = row.numbers(-2 - count)
+    runs = zip(ends[::2], ends[1::2], strict=True)
+    has_gap = math.isnan(confidence) or any(math.isnan(b) and not math.isnan(a) for a, b in runs)
     if abs(confidence) > 1 or (has_gap and (0 < x <= 1 or 0 < y <= 1)):
         cause = "its cells are not under their columns, for its confidence is out of place"
         raise row.error(f"{cause}; blank a point's cells rather than delete them")
-    return row._replace(fields=row.fields[:-3])
+    return row._replace(fields=row.fields[:-count])
 
 
 def _faces(rows: Iterable[Row], box_length: int) -> Iterator[ListedFace]:
@@ -103,7 +107,8 @@ class CsvWriter(TextWriter):
         mark = byte_order_mark([*names, *map(self._name, self.names)]) if self.output else ""
         points = (f"{name}_{axis}" for name in names for axis in "xy")
         judged = (f"{name}_{field}" for field in _POINT_FIELDS for name in names)
-        return mark + csv_line(*facts, *points, "confidence", *judged)
+        last = _OPENNESS + ["time"] * self.tracking
+        return mark + csv_line(*facts, *points, "confidence", *judged, *last)
 
     def entries(self, record: Record) -> list[str]:
         name, lines = self._name(Path(record.get("image") or record["video"])), []
@@ -113,6 +118,8 @@ class CsvWriter(TextWriter):
             points = (value for point in face["points"] for value in point)
             hidden = " ".join(map(str, face["hidden"]))
             judged = (v for key in _POINT_FIELDS for v in face.get(key, [""] * len(self.scheme)))
-            cells = *facts, hidden, *points, face["confidence"], *judged
+            last = [*face.get("eye_openness", [""] * 2), face.get("mouth_openness", "")]
+            last += [record.get("time", "")] * self.tracking
+            cells = *facts, hidden, *points, face["confidence"], *judged, *last
             lines.append(csv_line(name, *which, *cells))
         return lines

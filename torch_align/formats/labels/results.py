@@ -27,6 +27,7 @@ def face_records(faces: Faces) -> list[Record]:
     columns = {"id": (faces.ids, 0), "box": (faces.boxes, 2), "score": (faces.scores, 4)}
     columns |= {"confidence": (faces.confidence, 4)}
     columns |= {"pose": (faces.pose, 1), "view": (faces.view, 0), "fitness": (faces.fitness, 4)}
+    columns |= {name: (getattr(faces, name), 3) for name in ("eye_openness", "mouth_openness")}
     columns |= {"points": (faces.points, 2)}
     columns |= {"occlusion": (faces.occlusion, 2), "uncertainty": (faces.uncertainty, 2)}
     lists = {
