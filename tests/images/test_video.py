@@ -120,7 +120,65 @@ def test_any_name_is_written_and_read(name, tmp_path):
         (tmp_path / name).mkdir()
     except OSError:
         pytest.skip("this file system has no such names")
-    with VideoWriter(path := tmp_path / name / f"{name}.mp4", 25) as writer:
+    with VideoWriter(path := tmp_path / name / f"{name}.webm", 25) as writer:
         for frame in frames():
             writer.write(frame)
     assert read(path) == WHOLE
+
+
+TIMES = [0, 0.04, 0.05, 0.3, 1.5, 1.53]
+
+
+def times(path):
+    return pytest.approx([frame.time for frame in Video(path).frames()])
+
+
+def test_frames_are_written_and_read_at_their_own_times(tmp_path):
+    with VideoWriter(path := tmp_path / "a.webm", 25) as writer:
+        for frame, time in zip(frames()[:, :63, :61], TIMES, strict=False):
+            writer.write(frame, time)
+        writer.write(frames()[6])
+    assert times(path) == [*TIMES, 1.57]
+    assert read(path) == ({number: number for number in range(7)}, None)
+    capture = cv2.VideoCapture(str(path))
+    assert struct.pack("<I", int(capture.get(cv2.CAP_PROP_FOURCC))) == b"VP80"
+    assert capture.read()[1].shape == (63, 61, 3)
+
+
+def test_times_are_right_under_a_variable_rate_in_mp4(tmp_path):
+    content = write(path := tmp_path / "a.mov")
+    table = content.rfind(b"stts") - 4
+    step = int.from_bytes(content[table + 20 : table + 24])
+    runs = struct.pack(">5I", 2, 20, step // 2, 20, 3 * step // 2)
+    content[table + 12 : table + 24] = runs
+    for name in (b"stts", b"stbl", b"minf", b"mdia", b"trak", b"moov"):
+        place = content.rfind(name, 0, table + 8) - 4
+        struct.pack_into(">I", content, place, int.from_bytes(content[place : place + 4]) + 8)
+    path.write_bytes(content)
+    assert times(path) == np.cumsum([0] + [0.02] * 20 + [0.06] * 19).tolist()
+
+
+@pytest.mark.parametrize("suffix", ["gif", "webp", "png"])
+def test_an_animations_frames_have_their_own_durations(suffix, tmp_path):
+    first, *rest = (Image.fromarray(frame[..., 0]) for frame in frames()[:4])
+    path = tmp_path / f"a.{suffix}"
+    first.save(path, save_all=True, append_images=rest, duration=[40, 500, 20, 900], lossless=True)
+    assert times(path) == [0, 0.04, 0.54, 0.56]
+    assert [*Video(path).frames()][-1].duration == 0.9
+
+
+@pytest.mark.parametrize("suffix", ["mov", "avi"])
+def test_frames_in_and_after_a_hole_keep_their_times(suffix, tmp_path):
+    content = write(path := tmp_path / f"a.{suffix}")
+    third = len(content) // 3
+    content[third : third + third // 3] = bytes(third // 3)
+    path.write_bytes(content)
+    found = []
+    with pytest.raises(OSError, match="damaged"):
+        found.extend(frame.time for frame in Video(path).frames())
+    assert found == pytest.approx(np.arange(COUNT) / 25)
+
+
+def test_time_runs_on_where_two_recordings_were_joined(tmp_path):
+    (path := tmp_path / "twice.ts").write_bytes(2 * write(tmp_path / "a.ts"))
+    assert times(path) == (np.arange(2 * COUNT) / 25).tolist()

@@ -9,30 +9,43 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from time import perf_counter
+from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ImageSequence
+from PIL import Image, ImageSequence
 
-from torch_align.arrays import Array
-from torch_align.files import PartialFile
 from torch_align.images.containers import find_damage, lost_avi_frames
 from torch_align.images.decoding import UnreadableImageError, open_image
 from torch_align.images.picture import Picture
+from torch_align.images.webm import VideoWriter as VideoWriter
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx"),
     *(".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg", ".m2v", ".vob", ".wmv", ".asf", ".flv"),
     *(".ogv", ".mxf", ".dv", ".y4m", ".mjpg", ".mjpeg", ".h264", ".264", ".h265", ".hevc"),
 )
-_Frames = Generator[tuple[int, Picture], None, None]
 _DEFAULT_RATE = 30.0
 # OpenCV fails alike at a damaged frame and at the end. The end is where it has failed as often as
 # frames are still due, within these limits.
 _MIN_FAILED_READS, _MAX_FAILED_READS = 300, 100_000
 # After damage, a decoder may give a frame this many places late.
 _MAX_REORDERING = 16
+# A clock that goes back by more seconds has been reset, as where two recordings were joined.
+_CLOCK_RESET = 1.0
+
+
+class Frame(NamedTuple):
+    """A picture, its seconds from the video's start, and how long it shows if that is stated."""
+
+    picture: Picture
+    time: float
+    duration: float | None = None
+
+
+# Frames by their numbers, with times as the source gives them.
+_Frames = Generator[tuple[int, Frame], None, None]
 
 
 def is_animation(path: Path) -> bool:
@@ -56,7 +69,7 @@ class Video:
         source: A file's path, or a camera's index.
 
     Attributes:
-        rate: Frames a second.
+        rate: Frames a second, which may be only the mean or the usual.
         length: The count of frames that the file declares, which may be an estimate, or None.
         lost: The numbers of the frames so far that did not decode.
     """
@@ -73,9 +86,7 @@ class Video:
             )
         elif is_animation(self._path):
             with open_image(self._path) as image:
-                image.load()
-                rate = 1000 / (image.info.get("duration") or 100)
-                length = getattr(image, "n_frames", 0)
+                rate, length = 1 / _duration(image), getattr(image, "n_frames", 0)
             self._frames = self._animation_frames(self._path)
         elif self._path.is_file():
             with _opencv_name(self._path) as name:
@@ -87,15 +98,28 @@ class Video:
         self.rate, self.length = rate if rate > 0 else _DEFAULT_RATE, max(int(length), 0) or None
 
     def __iter__(self) -> Iterator[Picture]:
-        count = 0
+        return (frame.picture for frame in self.frames())
+
+    def frames(self) -> Iterator[Frame]:
+        """The pictures with their times, which start at 0 and always rise.
+
+        A frame whose source gives it no such time follows the last one at `rate`.
+        """
+        count, last, origin = 0, -1 / self.rate, 0.0
         with closing(self._frames):
-            for number, picture in self._frames:
-                while count < number:
+            for number, (picture, stamp, duration) in self._frames:
+                steps = max(number - count, 0) + 1
+                expected = last + steps / self.rate
+                if not count or (stamp > 0 and stamp - origin < last - _CLOCK_RESET):
+                    origin = stamp - expected
+                time = stamp - origin if stamp - origin > last else expected
+                for step in range(1, steps):
                     self.lost.add(count)
                     count += 1
-                    yield Picture(np.zeros((picture.height, picture.width), np.uint8))
-                count += 1
-                yield picture
+                    black = Picture(np.zeros((picture.height, picture.width), np.uint8))
+                    yield Frame(black, last + (time - last) * step / steps)
+                count, last = count + 1, time
+                yield Frame(picture, time, duration)
         if not count:
             raise UnreadableImageError(f"{self.name}: cannot be read: it gives no frame")
         is_short = self.length is None or count < self.length
@@ -120,8 +144,11 @@ class Video:
 
     def _animation_frames(self, path: Path) -> _Frames:
         with open_image(path) as image:
+            time = 0.0
             for number, frame in enumerate(ImageSequence.Iterator(image)):
-                yield number, Picture(frame.copy())
+                duration = _duration(frame)
+                yield number, Frame(Picture(frame.copy()), time, duration)
+                time += duration
 
     def _decoded_frames(self, capture: cv2.VideoCapture) -> _Frames:
         """Each frame that decodes, with its number.
@@ -130,7 +157,7 @@ class Video:
         was steady before. Otherwise each failed read is one lost frame.
         """
         number, last_place, is_steady, is_damaged = -1, -1.0, True, False
-        waiting: list[tuple[int, int, Picture]] = []
+        waiting: list[tuple[int, int, Frame]] = []
         lost = lost_avi_frames(self._path) if self._path else []
         skipped_at = [frame - before for before, frame in enumerate(lost)]  # As OpenCV counts.
         try:
@@ -152,7 +179,9 @@ class Video:
                 timed = number + round(step)
                 is_timed = is_steady and is_damaged and place > 0 and timed < (self.length or 0)
                 number = timed if is_timed else number + 1 + failures
-                heapq.heappush(waiting, (number, index, Picture(pixels, "bgr")))
+                # Only some of OpenCV's camera drivers give a time.
+                stamp = place / self.rate if self._path else perf_counter()
+                heapq.heappush(waiting, (number, index, Frame(Picture(pixels, "bgr"), stamp)))
                 if len(waiting) > _MAX_REORDERING * is_damaged:
                     yield heapq.heappop(waiting)[::2]
             yield from (frame[::2] for frame in sorted(waiting))
@@ -160,43 +189,11 @@ class Video:
             capture.release()
 
 
-class VideoWriter:
-    """Writes RGB frames, at the size of the first, to an MPEG-4 file, in a `with` block.
-
-    The file takes its name only if it is whole: otherwise the block ends in an OSError, and an old
-    file stays.
-
-    Args:
-        path: The file.
-        rate: Frames a second.
-    """
-
-    def __init__(self, path: Path, rate: float) -> None:
-        self.path, self.rate, self._file = path, rate, PartialFile(path)
-        self._writer, self._count = cv2.VideoWriter(), 0
-
-    def __enter__(self) -> Self:
-        self._file.__enter__()
-        return self
-
-    def write(self, rgb: Array) -> None:
-        """Add an (H, W, 3) uint8 frame."""
-        if not self._count:
-            codec, self._size = cv2.VideoWriter.fourcc(*"mp4v"), rgb.shape[1::-1]
-            with _opencv_name(self._file.partial) as name:
-                self._writer.open(name, codec, self.rate, self._size)
-        self._writer.write(cv2.cvtColor(cv2.resize(rgb, self._size), cv2.COLOR_RGB2BGR))
-        self._count += 1
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._writer.release()
-        file = self._file
-        with suppress(OSError):  # OpenCV reports no failure to write, so the file is read back.
-            has_all = self._count > 0 and Video(file.partial).length == self._count
-            file.is_worth_keeping = has_all and not find_damage(file.partial)
-        file.__exit__(kind, error, traceback)
-        if self._count and not file.is_worth_keeping and error is None:
-            raise OSError(f"{self.path}: cannot be written as a video; is the disk full?")
+def _duration(frame: Image.Image) -> float:
+    """The seconds of an animation's frame. Players show one that states next to none for 0.1."""
+    frame.load()
+    milliseconds = frame.info.get("duration") or 0
+    return milliseconds / 1000 if milliseconds > 10 * (frame.format == "GIF") else 0.1
 
 
 @contextmanager
