@@ -1,31 +1,42 @@
 """MediaPipe's face mesh, timed. Run by the Python of an environment with mediapipe==0.10.21.
 
-It prints the mean milliseconds a frame of a video, or the median over pictures, decoding aside.
+Given pictures, it prints their median milliseconds. Given `--videos` and the name of a clock in
+`time`, it prints the mean milliseconds a frame for each video whose path it reads, a line at a
+time. Decoding is left out.
 """
 
 import sys
 import time
+from collections.abc import Callable
 
 import cv2
 import mediapipe
 import numpy as np
 
 
-def main() -> None:
-    is_video = sys.argv[1].endswith(".mp4")
-    capture = cv2.VideoCapture(sys.argv[1]) if is_video else None
-    frames = map(cv2.imread, sys.argv[1:])
-    cv2.setNumThreads(1)
-    images = []
-    while (frame := capture.read()[1] if is_video else next(frames, None)) is not None:
-        images.append(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
+def milliseconds(images: list[np.ndarray], is_video: bool, clock: Callable) -> np.ndarray:
     with mediapipe.solutions.face_mesh.FaceMesh(static_image_mode=not is_video) as mesh:
         times = []
         for image in images[:1] + images:
-            start = time.perf_counter()
+            start = clock()
             mesh.process(image)
-            times.append(time.perf_counter() - start)
-    print(1000 * (np.mean if is_video else np.median)(times[1:]))
+            times.append(clock() - start)
+    return 1000 * np.array(times[1:])
+
+
+def main() -> None:
+    cv2.setNumThreads(1)
+    if sys.argv[1] != "--videos":
+        images = [cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2RGB) for path in sys.argv[1:]]
+        print(np.median(milliseconds(images, False, time.perf_counter)))
+        return
+    decoded, images = "", []
+    for line in sys.stdin:
+        if line != decoded:
+            decoded, images, capture = line, [], cv2.VideoCapture(line.rstrip("\n"))
+            while (frame := capture.read()[1]) is not None:
+                images.append(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
+        print(milliseconds(images, True, getattr(time, sys.argv[2])).mean(), flush=True)
 
 
 if __name__ == "__main__":

@@ -114,17 +114,20 @@ class _Prediction(PictureJob):
                 with self._writing("overlay", source):
                     path = self.options.draw / f"{name}{VIDEO_OVERLAY_SUFFIX}"
                     overlay = stack.enter_context(VideoWriter(path, video.rate))
-            frames = tqdm(video, total=video.length, unit="frame", leave=False, disable=None)
+            frames = tqdm(
+                video.frames(), total=video.length, unit="frame", leave=False, disable=None
+            )
             try:
-                for number, picture in enumerate(frames):
-                    faces = self._trusted(tracked := tracker(picture))
+                for number, (picture, time, duration) in enumerate(frames):
+                    faces = self._trusted(tracked := tracker(picture, time=time))
                     if overlay:
-                        overlay.write(draw(picture, faces))
+                        overlay.write(draw(picture, faces), time, duration)
                     if number not in video.lost:
                         stem = f"{name}.{number:06}"
                         self._offer(source, stem, picture, tracked, (number, video.rate))
                         found = self._described(source, picture, faces, stem)
-                        writer.write({"video": str(source), "frame": number, **found})
+                        place = {"video": str(source), "frame": number, "time": round(time, 6)}
+                        writer.write(place | found)
             except (UnreadableImageError, ValueError) as error:
                 writer.write(self._failure("video", source, error))
             except KeyboardInterrupt:

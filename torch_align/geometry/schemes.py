@@ -189,10 +189,10 @@ class Scheme:
         )
         return (one - other).norm(dim=-1)
 
-    def boxes(self, points: Tensor) -> Tensor:
-        """The (..., 4) face boxes that (..., L, 2) points imply."""
+    def boxes(self, points: Tensor, is_whole: bool = False) -> Tensor:
+        """The (..., 4) face boxes that (..., L, 2) points imply. `is_whole` says none is NaN."""
         if self.box_from_spread is None:
-            return extent(points)
+            return torch.cat(points.aminmax(dim=-2), -1) if is_whole else extent(points)
         side, drop = self.box_from_spread
         centre = points.nanmean(-2)
         radius = (points - centre.unsqueeze(-2)).square().sum(-1).nanmean(-1, keepdim=True).sqrt()

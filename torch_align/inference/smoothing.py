@@ -6,6 +6,7 @@ import numpy as np
 
 from torch_align.arrays import Array
 from torch_align.geometry.schemes import Scheme
+from torch_align.ops.smoothing import squared_moves, steady
 
 # The share of a change that is followed when it is no more than noise.
 _MIN_GAIN = 0.08
@@ -39,55 +40,37 @@ class Smoother:
 
     def __init__(self, scheme: Scheme) -> None:
         self._last: Array | None = None
-        self._noise, self._frames = 0.0, 0
-        self._gap_ends, self._tolerances = _gaps(scheme)
+        self._noise, self._frames, self._gaps = 0.0, 0, _gaps(scheme)
+        hides_lids = len(scheme) > _MAX_SPARSE_POINTS and not len(self._gaps[0])
+        self._max_lag = _MAX_LAG if hides_lids else np.inf
 
     def __call__(self, shape: Array, size: float) -> Array:
-        """The smoothed (L,) shape, from this frame's and the face's size in pixels."""
-        if self._last is None:
-            self._last = self._smooth = shape
+        """The smoothed (L,) complex64 shape, from this frame's and the face's size in pixels."""
+        last, self._last = self._last, shape.copy()
+        if last is None:
+            self._smooth = shape.copy()
             return shape
-        count, change = len(shape), shape - self._last
         # The median, which a blink or a word leaves as it is.
-        scatter = np.sort(abs(change - change.sum() / count))[count // 2] / size
+        squares = squared_moves(shape, last)
+        squares.sort()
+        scatter = squares.item(len(squares) // 2) ** 0.5 / size
         self._frames += 1
         self._noise += max(_ADAPTATION, 1 / self._frames) * (min(scatter, _NOISE[1]) - self._noise)
-        noise, behind = size * max(self._noise, _NOISE[0]), shape - self._smooth
-        common = behind.sum() / count
-        own, gain = behind - common, max(_MIN_GAIN, 1 / (self._frames + 1))
-        lag = own / (1 + (abs(own) / (_POINT_MOVE * noise)) ** 4)
-        if count > _MAX_SPARSE_POINTS and not len(self._tolerances):
-            lag -= _excess(lag, _MAX_LAG * size)
-        lag += common / (1 + (abs(common) / (_FACE_MOVE * noise)) ** 4)
-        self._last, self._smooth = shape, (shape - (1 - gain) * lag).astype(np.complex64)
-        self._restore_gaps(self._smooth, shape)
-        return self._smooth
-
-    def _restore_gaps(self, smooth: Array, shape: Array) -> None:
-        """Move each gap's ends, no further than brings it within its tolerance of `shape`'s."""
-        ends = self._gap_ends
-        (gap, width), (true_gap, true_width) = (s[ends[0]] - s[ends[1]] for s in (smooth, shape))
-        width = abs(width)
-        error = gap - true_gap * (width / (abs(true_width) + 1e-9))
-        move = _excess(error, self._tolerances * width) / 2
-        smooth[ends[0, 0]] -= move
-        smooth[ends[1, 0]] += move
-
-
-def _excess(vectors: Array, length: Array | float) -> Array:
-    """The part of each vector that lies past this length."""
-    return vectors * np.maximum(1 - length / (abs(vectors) + 1e-9), 0)
+        noise, gain = size * max(self._noise, _NOISE[0]), max(_MIN_GAIN, 1 / (self._frames + 1))
+        moves = _FACE_MOVE * noise, _POINT_MOVE * noise, self._max_lag * size
+        steady(self._smooth, shape, gain, moves, self._gaps)
+        return self._smooth.copy()
 
 
 @cache
 def _gaps(scheme: Scheme) -> tuple[Array, Array]:
-    """(2 ends, 2, G) the indices of each gap and of its opening's corners, and (G,) tolerances."""
+    """(G, 4) the indices of each gap's ends and of its opening's corners, and (G,) tolerances."""
     index = {name: number for number, name in enumerate(scheme.names)}
     ends, tolerances = [], []
     for corner, other_corner, top, bottom, tolerance in _OPENINGS:
         for name in (name for name in index if name.startswith(top)):
-            names = name, corner, name.replace(top, bottom), other_corner
+            names = name, name.replace(top, bottom), corner, other_corner
             if all(each in index for each in names):
                 ends.append([index[each] for each in names])
                 tolerances.append(tolerance)
-    return np.array(ends, int).T.reshape(2, 2, len(ends)), np.array(tolerances, np.float32)
+    return np.array(ends, np.intp).reshape(-1, 4), np.array(tolerances, np.float64)

@@ -1,30 +1,46 @@
 """Following faces from frame to frame. Shapes are (L,) complex numbers, x + iy."""
 
 import itertools
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 
 from torch_align.arrays import Array
-from torch_align.geometry.boxes import BoxesLike, box_array, box_size, check_box
+from torch_align.geometry.boxes import BoxesLike, box_array, check_box
 from torch_align.geometry.faces import FACE, Faces
 from torch_align.geometry.head import head_of
 from torch_align.images.picture import Channels, ImageLike, Picture
+from torch_align.inference.likeness import Likeness
+from torch_align.inference.lookout import DETECT_EVERY as DETECT_EVERY
+from torch_align.inference.lookout import Lookout, Schedule
 from torch_align.inference.rolled import locate_rolled
 from torch_align.inference.smoothing import Smoother
+from torch_align.models.detectors.base import Detector
+from torch_align.models.detectors.face_detector import FaceDetector
 from torch_align.models.judge import Judge
 from torch_align.models.landmarker import Landmarker, Located
+from torch_align.models.registry import is_built_in
 from torch_align.threads import own_threads
 
-DETECT_EVERY = 5
 # A face is lost when the judge's logit that the points are on one falls under this.
 _LOST_LOGIT = -1.0
-# A face that is found where one was lost, within this many frames, takes over its id.
-_ID_FRAMES = 30
+# A lost face's id is kept for this many seconds and this many frames, whichever is longer.
+_ID_SECONDS, _ID_FRAMES = 2.0, 30
+# Frames without times are taken to come this fast, so that a second is never cut short.
+_HIGHEST_RATE = 120
 # Faces whose centres are within this share of the larger one's size are the same.
 _SAME_FACE, _SAME_PLACE = 0.3, 1.0
+# A face that comes back is no more than this many times as large, or as small.
+_SAME_SIZE = 2.0
+# A face's pace is averaged over this many seconds and this many frames, whichever is longer.
+_PACE_SECONDS, _PACE_FRAMES = 0.3, 8
+# Where no more faces are looked for, each one's likeness is checked this often, in seconds. One
+# that has changed is looked for at its old place, for so long, once it is so many sizes away.
+_CHECK_SECONDS, _RECALL_SECONDS, _CLEAR = 0.2, 3.0, 0.6
 _MIN_FACE = 6.0
 
 
@@ -32,6 +48,7 @@ class FaceFinder(Protocol):
     """What a tracker needs of an `Aligner`."""
 
     landmarker: Landmarker
+    detector: Detector
     judge: Judge | None
 
     def find(self, picture: Picture, min_face: float) -> Faces: ...
@@ -41,20 +58,78 @@ class FaceFinder(Protocol):
     def as_faces(self, picture: Picture, boxes: Array, located: Located) -> Faces: ...
 
 
+class _Place(NamedTuple):
+    """Where a face was in a frame, and how far it moved a frame."""
+
+    centre: complex
+    size: float
+    frame: int
+    clock: float
+    pace: complex = 0j
+
+    def distance(self, other: "_Place") -> float:
+        return abs(self.centre - other.centre) / max(self.size, other.size)
+
+    def surprise(self, later: "_Place") -> float:
+        """How far, in sizes, a face is from the way that this one was going."""
+        way, move = self.pace * (later.frame - self.frame), later.centre - self.centre
+        share = min(max((move / way).real, 0), 1) if way else 0
+        return abs(move - share * way) / max(self.size, later.size)
+
+    def growth(self, other: "_Place") -> float:
+        return abs(math.log(other.size / self.size))
+
+    @property
+    def box(self) -> list[float]:
+        return _square(self.centre, self.size / 2)
+
+
 @dataclass(eq=False)
 class _Track:
-    """One face. Its shape is that of the points which a judge reads."""
+    """One face. Its shape is that of the points which a judge reads.
+
+    `trusted` is its last place with good points: what covers a face first drags its points along.
+    """
 
     id: int
     smoothers: list[Smoother]
     shape: Array
-    size: float
-    seen: int
+    place: _Place
+    trusted: _Place
     confidence: float
+    born_in: int
+    proven_in: int = 0  # The first frame in which its points were good.
+    doubted: int = 0  # The frames in which they have been poor since they last were.
     velocity: complex = 0j
+    steps: int = 0
+    recognised: tuple[Likeness, _Place] | None = None
 
-    def distance(self, shape: Array, size: float) -> float:
-        return abs((self.shape - shape).sum()) / len(shape) / max(self.size, size)
+    def move(self, shape: Array, place: _Place, is_good: bool) -> None:
+        if place.frame > self.place.frame:
+            self.velocity = place.centre - self.place.centre
+        self.shape, self.place, trusted = shape, place, self.trusted
+        frames, self.doubted = place.frame - trusted.frame, 0 if is_good else self.doubted + 1
+        self.proven_in = self.proven_in or place.frame * is_good
+        if not frames:
+            self.trusted = _Place(*place[:-1], trusted.pace)
+        elif is_good or not self.proven_in or self.doubted > _ID_FRAMES:
+            self.steps += frames
+            change = (place.centre - trusted.centre) / frames - trusted.pace
+            share = min(frames / _PACE_FRAMES, (place.clock - trusted.clock) / _PACE_SECONDS, 1)
+            weight = max(share, frames / self.steps)
+            self.trusted = _Place(*place[:-1], trusted.pace + weight * change)
+
+    def doubt(self, place: _Place) -> float:
+        """How unlike this face's way, and its size, another place is."""
+        trusted = self.trusted
+        expected = trusted.centre + trusted.pace * (place.frame - trusted.frame)
+        astray = min(abs(place.centre - expected) / trusted.size, 2) / 4
+        return trusted.surprise(place) + astray + trusted.growth(place)
+
+    def may_be_at(self, place: _Place) -> bool:
+        places = self.trusted, self.place
+        is_near = any(each.surprise(place) < _SAME_PLACE for each in places)
+        return is_near and any(each.growth(place) < math.log(_SAME_SIZE) for each in places)
 
 
 class Tracker:
@@ -68,32 +143,62 @@ class Tracker:
         smooth: bool,
         detect_every: int,
         boxes: BoxesLike | None = None,
+        min_score: float = 0.0,
     ) -> None:
         if detect_every < 1:
             raise ValueError(f"detect_every must be at least 1, not {detect_every}")
         self.aligner, self.min_face, self.smooth = aligner, min_face, smooth
         self.max_faces = float("inf") if max_faces is None else max_faces
         # Without a judge, only the detector can tell that a face is still there.
-        self._has_judge, self.detect_every = aligner.judge is not None, detect_every
+        self._has_judge, self.min_score = aligner.judge is not None, min_score
+        self.detect_every = detect_every
+        self._plan_searches()
         self._boxes = box_array(boxes) if boxes is not None and len(boxes) else None
         self._scheme = aligner.landmarker.judged_scheme
         self._live: list[_Track] = []
         self._lost: list[_Track] = []
-        self._frame = self._next_search = self._interval = 0
+        self._frame, self._clock, self._next_check = 0, 0.0, 0.0
+        self._time: float | None = None
+        self._nothing: Located | None = None
         self._ids = itertools.count()
         self._mean: Array | None = None
         if (start := aligner.landmarker.start_shape) is not None:
-            self._mean = _complex(start)
-            self._middle = self._mean.mean()
-            self._mean = self._mean - self._middle
-            self._radius = np.linalg.norm(self._mean)
+            self._start_shape = _complex(start)
+            self._middle = complex(self._start_shape.mean())
+            self._mean = self._start_shape - self._middle
+            self._radius = float(np.linalg.norm(self._mean))
 
-    def __call__(self, image: ImageLike, channels: Channels = "rgb") -> Faces:
-        """The next frame's faces, in the order of their `ids`. The arguments are `predict`'s."""
+    def __call__(
+        self, image: ImageLike, channels: Channels = "rgb", time: float | None = None
+    ) -> Faces:
+        """The next frame's faces, in the order of their `ids`.
+
+        Args:
+            image: As for `predict`.
+            channels: "bgr" for OpenCV's arrays.
+            time: The frame's, in seconds from any start. It becomes `faces.time`.
+        """
+        if time is not None and not math.isfinite(time := float(time)):
+            raise ValueError(f"time must be a finite number of seconds, not {time}")
         with own_threads():
-            return self._step(Picture.of(image, channels))
+            picture, last, self._time = Picture.of(image, channels), self._time, time
+            self._clock += 1 / _HIGHEST_RATE if time is None or last is None else abs(time - last)
+            faces = self._result(self._step(picture))
+            is_full = len(self._live) >= self.max_faces
+            if is_full and self._has_judge and self._clock >= self._next_check:
+                self._next_check = self._clock + _CHECK_SECONDS
+                for track in self._live:
+                    self._check_likeness(picture, track)
+            return faces
 
-    def _step(self, picture: Picture) -> Faces:
+    def _plan_searches(self) -> None:
+        self._detector = detector = self.aligner.detector
+        self._schedule = Schedule(self.detect_every)
+        may_glance = self._has_judge and self.detect_every > 1 and is_built_in(type(detector))
+        if may_glance and isinstance(detector, FaceDetector):
+            self._schedule = Lookout(self.detect_every, detector, self.min_face)
+
+    def _step(self, picture: Picture) -> list[Faces]:
         self._frame += 1
         before, self._live, parts = self._live, [], []
         is_given = self._boxes is not None
@@ -104,13 +209,11 @@ class Tracker:
         elif before and self._has_judge:
             parts.append(self._follow(picture, before, _LOST_LOGIT))
         if is_given and not self._has_judge:
-            return self._result(parts)
+            return parts
         if len(self._live) < len(before):
             self._lost += [track for track in before if track not in self._live]
-            self._next_search = self._interval = 0
-        if not self._live or (
-            self._frame >= self._next_search and len(self._live) < self.max_faces
-        ):
+            self._schedule.note_loss()
+        if len(self._live) < self.max_faces and self._is_search_due(picture):
             faces, new = self._detect(picture)
             if self._has_judge:
                 # Located as later frames will be, or the points would jump after the first.
@@ -118,124 +221,193 @@ class Tracker:
             else:
                 self._live += new
             parts.append(faces)
-            # After a loss the detector looks often, and then less and less so.
-            interval = max(2 * self._interval, 1) if self._lost else self.detect_every
-            self._interval = min(interval, self.detect_every)
-            self._next_search = self._frame + self._interval
-        return self._result(parts)
+            self._lost = [track for track in self._lost if track not in self._live]
+        for track in self._live if self._lost else ():
+            if track.proven_in == self._frame > track.born_in:
+                self._take_over_id(track)
+        return parts or [self._no_faces(picture)]
+
+    def _take_over_id(self, track: _Track) -> None:
+        """A face that was still half hidden when it was found may prove to be a lost one."""
+        place = track.place
+        unseen = (each for each in self._lost if each.trusted.frame < track.born_in)
+        if older := [each for each in unseen if each.may_be_at(place)]:
+            self._lost.remove(old := min(older, key=lambda each: each.doubt(place)))
+            track.id = old.id
+
+    def _is_search_due(self, picture: Picture) -> bool:
+        if self.aligner.detector is not self._detector:  # An update has taught a new one.
+            self._plan_searches()
+        self._lost = [
+            track
+            for track in self._lost
+            if self._clock - track.place.clock <= _ID_SECONDS
+            or self._frame - track.place.frame <= _ID_FRAMES
+        ]
+        followed = [track.place.box for track in self._live]
+        missing = [track.trusted.box for track in self._lost if track.proven_in]
+        return self._schedule.is_due(self._frame, picture, followed, missing)
+
+    def _no_faces(self, picture: Picture) -> Faces:
+        boxes = np.zeros((0, 4), np.float32)
+        if self._nothing is None:
+            self._nothing = self.aligner.locate(picture, boxes, None)
+        return self.aligner.as_faces(picture, boxes, self._nothing)
 
     def _follow(self, picture: Picture, tracks: list[_Track], min_logit: float) -> Faces:
         """Locate each face from where it should be. Those over `min_logit` live on."""
         placed = [(track, *self._start(track)) for track in tracks]
         placed = [each for each in placed if _is_on(picture, each[1])]
-        boxes = np.array([box for _, box, _ in placed], np.float32).reshape(-1, 4)
-        starts = rolls = None
-        if self._mean is not None and placed:
-            starts = _real(np.array([start for *_, start in placed]))
-        elif placed and (head := head_of(self._scheme)):
-            rolls = np.radians(head.fit(_real([track.shape for track, *_ in placed])).angles[:, 2])
+        if not placed:
+            return self._no_faces(picture)
+        tracks, corners, shapes = zip(*placed, strict=True)
+        boxes, starts, rolls = np.array(corners, np.float32), None, None
+        if self._mean is not None:
+            starts = _real(shapes)
+        elif head := head_of(self._scheme):
+            rolls = np.radians(head.fit(_real([track.shape for track in tracks])).angles[:, 2])
 
         def locate(picture: Picture, boxes: Array) -> tuple[Array, Located]:
             return boxes, self.aligner.locate(picture, boxes, starts)
 
-        located, kept = locate_rolled(locate, picture, boxes, rolls)[1], []
-        logits = [0] * len(boxes) if located.logits is None else located.logits[:, FACE].tolist()
-        columns = _complex(located.judged), logits, box_size(boxes).tolist()
-        for index, ((track, *_), shape, logit, size) in enumerate(
-            zip(placed, *columns, strict=True)
-        ):
-            if logit > min_logit and not self._is_followed(shape, size):
-                if track.seen < self._frame:
-                    track.velocity = (shape - track.shape).sum() / len(shape)
-                track.shape, track.size, track.seen = shape, size, self._frame
-                self._live.append(track)
-                kept.append(index)
+        located = locate_rolled(locate, picture, boxes, rolls)[1]
+        found = _complex(located.judged)
+        places = [self._place(*pair) for pair in zip(found, corners, strict=True)]
+        logits = [[1, 1]] * len(boxes)
+        if located.logits is not None:
+            logits = located.logits.numpy(force=True)[:, : FACE + 1].tolist()
+        order = [i for i in range(len(boxes)) if logits[i][FACE] > min_logit]
+        if len(order) > 1 and min_logit > -np.inf:
+            # Of two that end on one face, it is the one's that was going there.
+            order.sort(key=lambda i: tracks[i].doubt(places[i]))
+        kept: list[int] = []
+        taken = [track.place for track in self._live]
+        for i in order:
+            if all(places[i].distance(other) >= _SAME_FACE for other in taken):
+                tracks[i].move(found[i], places[i], min(logits[i]) > 0)
+                taken.append(places[i])
+                kept.append(i)
+        kept.sort()
+        self._live += [tracks[i] for i in kept]
         faces = self.aligner.as_faces(picture, boxes, located)
         return faces if len(kept) == len(boxes) else faces[kept]
+
+    def _place(self, shape: Array, box: Sequence[float]) -> _Place:
+        size = ((box[2] - box[0]) * (box[3] - box[1])) ** 0.5
+        return _Place(complex(shape.sum()) / len(shape), size, self._frame, self._clock)
 
     def _start(self, track: _Track) -> tuple[list[float], Array | None]:
         """A box, and in its units the mean shape fitted to the last result.
 
         A cascade that started from its own last result would drift.
         """
-        shape = track.shape + track.velocity
         if self._mean is None:
-            points = torch.from_numpy(_real(shape))
+            points = torch.from_numpy(_real(track.shape + track.velocity))
             return self._scheme.boxes(points).tolist(), None
-        centre = shape.sum() / len(shape)
-        shape = shape - centre
-        turn = np.vdot(self._mean, shape)
-        turn, half = turn / (abs(turn) or 1), np.vdot(shape, shape).real ** 0.5 / self._radius / 2
-        centre -= 2 * half * turn * self._middle
-        box = [centre.real - half, centre.imag - half, centre.real + half, centre.imag + half]
-        return box, turn * (self._mean + self._middle)
+        shape = track.shape - track.place.centre
+        turn, spread = complex(np.vdot(self._mean, shape)), float(np.vdot(shape, shape).real)
+        turn, half = turn / (abs(turn) or 1), spread**0.5 / self._radius / 2
+        centre = track.place.centre + track.velocity - 2 * half * turn * self._middle
+        return _square(centre, half), turn * self._start_shape
 
-    def _is_followed(self, shape: Array, size: float) -> bool:
-        return any(track.distance(shape, size) < _SAME_FACE for track in self._live)
+    def _sightings(self, faces: Faces) -> list[tuple[Array, _Place, float]]:
+        columns = _complex(faces.judged.points), faces.boxes.tolist(), faces.confidence.tolist()
+        return [(s, self._place(s, box), c) for s, box, c in zip(*columns, strict=True)]
+
+    def _track(self, sighting: tuple[Array, _Place, float], old: _Track | None = None) -> _Track:
+        shape, place, confidence = sighting
+        if old is None:
+            smoothers = [Smoother(self.aligner.landmarker.scheme), Smoother(self._scheme)]
+            return _Track(next(self._ids), smoothers, shape, place, place, confidence, self._frame)
+        old.shape, old.place, old.confidence, old.velocity = shape, place, confidence, 0j
+        if not self._has_judge:
+            old.move(shape, place, True)
+        return old
 
     def _given(self, picture: Picture, boxes: Array) -> list[_Track]:
         for index, box in enumerate(boxes.tolist()):
             check_box(box, picture.width, picture.height, f"box {index}")
         faces = self.aligner.as_faces(picture, boxes, self.aligner.locate(picture, boxes, None))
-        columns = _complex(faces.judged.points), box_size(boxes).tolist(), faces.confidence.tolist()
-        return [
-            _Track(*self._newcomer(), shape, size, self._frame, confidence)
-            for shape, size, confidence in zip(*columns, strict=True)
-        ]
-
-    def _newcomer(self) -> tuple[int, list[Smoother]]:
-        return next(self._ids), [Smoother(self.aligner.landmarker.scheme), Smoother(self._scheme)]
+        return [self._track(sighting) for sighting in self._sightings(faces)]
 
     def _detect(self, picture: Picture) -> tuple[Faces, list[_Track]]:
         """The faces that are new, or back again."""
         faces = self.aligner.find(picture, self.min_face)
-        shapes, sizes = _complex(faces.judged.points), box_size(faces.boxes).tolist()
-        kept = [i for i in range(len(faces)) if not self._is_followed(shapes[i], sizes[i])]
-        confidence = faces.confidence.tolist()
-        for track, i in itertools.product(self._live, range(len(faces))):
-            if track.distance(shapes[i], sizes[i]) < _SAME_FACE:
-                track.confidence = confidence[i]
-        kept = kept[: int(min(self.max_faces - len(self._live), len(kept)))]
-        self._lost = [track for track in self._lost if self._frame - track.seen <= _ID_FRAMES]
-        # The nearest pairs first, so that no face takes its neighbour's id.
-        pairs = [(t.distance(shapes[i], sizes[i]), i, t) for i in kept for t in self._lost]
+        sightings, kept = self._sightings(faces), []
+        for index, (_, place, confidence) in enumerate(sightings):
+            same = [track for track in self._live if track.place.distance(place) < _SAME_FACE]
+            for track in same:
+                track.confidence = confidence
+            kept += [index] * (not same)
+        # The likeliest pairs first, so that no face takes its neighbour's id.
+        choices = ((sightings[i][1], i, track) for i in kept for track in self._lost)
+        pairs = [(t.doubt(place), i, t) for place, i, t in choices if t.may_be_at(place)]
         back: dict[int, _Track] = {}
-        for distance, index, track in sorted(pairs, key=lambda pair: pair[0]):
-            if distance < _SAME_PLACE and index not in back and track in self._lost:
-                self._lost.remove(track)
+        for _, index, track in sorted(pairs, key=lambda pair: pair[0]):
+            if index not in back and track not in back.values():
                 back[index] = track
-        tracks = []
-        for index in kept:
-            old = back.get(index)
-            known = (old.id, old.smoothers) if old else self._newcomer()
-            tracks.append(
-                _Track(*known, shapes[index], sizes[index], self._frame, confidence[index])
-            )
-        return faces[kept], tracks
+        # Where there is not room for all, those who are back come first.
+        room = int(min(self.max_faces - len(self._live), len(kept)))
+        kept = sorted(kept, key=lambda index: index not in back)[:room]
+        return faces[kept], [self._track(sightings[index], back.get(index)) for index in kept]
+
+    def _check_likeness(self, picture: Picture, track: _Track) -> None:
+        """A face that is not followed takes the points with it as it passes. Bring them back."""
+        box = track.place.box
+        if track.recognised is None or self._clock - track.recognised[1].clock > _RECALL_SECONDS:
+            track.recognised = Likeness(picture, box), track.trusted
+            return
+        likeness, last = track.recognised
+        if likeness.recognise(picture, box):
+            track.recognised = likeness, track.trusted
+        elif last.distance(track.place) > _CLEAR:
+            best = likeness.correlation(picture, box)
+            for sighting in self._sightings(self.aligner.find(picture, self.min_face)):
+                place = sighting[1]
+                is_free = all(place.distance(each.place) >= _SAME_FACE for each in self._live)
+                is_near = is_free and last.surprise(place) < _SAME_PLACE
+                if is_near and (correlation := likeness.correlation(picture, place.box)) > best:
+                    best, track.trusted = correlation, last
+                    self._track(sighting, track)
 
     def _result(self, parts: list[Faces]) -> Faces:
-        faces = parts[0]
+        faces, live = parts[0], self._live
         if len(parts) > 1:
             for name in ("points", "scores", "fitness", "logits", "base_points"):
                 if getattr(faces, name) is not None:
                     setattr(faces, name, torch.cat([getattr(part, name) for part in parts]))
-        for part, name in enumerate(("points", "base_points") * self.smooth * bool(self._live)):
+        for part, name in enumerate(("points", "base_points") * self.smooth * bool(live)):
             if (points := getattr(faces, name)) is not None:
-                pairs = zip(self._live, _complex(points), strict=True)
-                shapes = [track.smoothers[part](shape, track.size) for track, shape in pairs]
-                setattr(faces, name, torch.from_numpy(_real(shapes)).to(points))
-        faces.confidence = faces.points.new_tensor([track.confidence for track in self._live])
-        ids = [track.id for track in self._live]
-        faces.boxes = self._scheme.boxes(faces.judged.points)
-        faces.ids = torch.tensor(ids, dtype=torch.int64, device=faces.points.device)
-        return faces if ids == sorted(ids) else faces[faces.ids.argsort()]
+                pairs = zip(live, _complex(points), strict=True)
+                shapes = [track.smoothers[part](shape, track.place.size) for track, shape in pairs]
+                setattr(faces, name, _like(_real(shapes), points))
+        ids, points = [track.id for track in live], faces.points
+        faces.confidence = _like(np.array([t.confidence for t in live], np.float32), points)
+        faces.ids, faces.time = _like(np.array(ids, np.int64), points), self._time
+        if live:
+            judged = points if faces.base_points is None else faces.base_points
+            faces.boxes = self._scheme.boxes(judged, is_whole=True)
+        rows = sorted(range(len(ids)), key=ids.__getitem__)
+        if self.min_score:
+            scores = faces.scores.tolist()
+            rows = [row for row in rows if scores[row] >= self.min_score]
+        return faces if rows == [*range(len(ids))] else faces[rows]
+
+
+def _like(values: Array, other: torch.Tensor) -> torch.Tensor:
+    tensor = torch.from_numpy(values)
+    return tensor if other.is_cpu else tensor.to(other.device)
+
+
+def _square(centre: complex, half: float) -> list[float]:
+    return [centre.real - half, centre.imag - half, centre.real + half, centre.imag + half]
 
 
 def _complex(points: torch.Tensor) -> Array:
     return np.array(points.numpy(force=True), np.float32, order="C").view(np.complex64)[..., 0]
 
 
-def _real(shapes: Array | list[Array]) -> Array:
+def _real(shapes: Array | Sequence[Array]) -> Array:
     return np.array(shapes, np.complex64)[..., None].view(np.float32)
 
 
