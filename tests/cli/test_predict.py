@@ -52,7 +52,7 @@ def test_a_damaged_video_gives_its_other_frames_and_fails(capsys, aligner, frame
     status, records, errors = predict(capsys, "a.mov", "--draw", ".")
     assert (status, numbers(records)) == (1, [0, 1, 2, 3, *range(6, 12)])
     assert "a.mov: is damaged: 10 of about 12 frames" in records[-1]["error"] in errors
-    assert len(list(Video("a.mov.landmarks.mp4"))) == 12
+    assert len(list(Video("a.mov.landmarks.webm"))) == 12
 
     ids = []
     with pytest.raises(OSError, match="the first that is lost is frame 4"):
@@ -113,7 +113,7 @@ def test_sigterm_closes_the_results_and_the_overlay(capsys, frames, monkeypatch)
 
     monkeypatch.setattr(prediction, "draw", draw_five)
     assert predict(capsys, "a.mp4", "--draw", ".", "--output", "a.json")[0] == 143
-    [results], [overlay] = (Path().glob(f"*.partial.{suffix}") for suffix in ("json", "mp4"))
+    [results], [overlay] = (Path().glob(f"*.partial.{suffix}") for suffix in ("json", "webm"))
     assert numbers(json.loads(results.read_text())) == [0, 1, 2, 3, 4]
     assert len(list(Video(overlay))) == 5
     assert signal.getsignal(signal.SIGTERM) == handler

@@ -20,7 +20,7 @@ from torch_align.images.kinds import kind_of
 from torch_align.images.video import VIDEO_SUFFIXES, is_animation
 
 OVERLAY_SUFFIX = ".landmarks.jpg"
-VIDEO_OVERLAY_SUFFIX = ".landmarks.mp4"
+VIDEO_OVERLAY_SUFFIX = ".landmarks.webm"
 NAME_IT = "must be named itself"
 _OUTPUT_NAME = re.compile(
     rf"\.(landmarks\.(jpg|mp4)|aligned\.png|\d+\.(aligned|box)\.\w+)$|{PARTIAL_NAME}"

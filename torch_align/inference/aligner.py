@@ -252,14 +252,16 @@ class Aligner(nn.Module):
             The `Faces` of each frame, empty ones included.
         """
         tracker = self.tracker(**options)
-        images = Video(frames) if isinstance(frames, str | os.PathLike | int) else iter(frames)
-        return (tracker(image, channels) for image in images)
+        if isinstance(frames, str | os.PathLike | int):
+            return (tracker(frame.picture, time=frame.time) for frame in Video(frames).frames())
+        return (tracker(image, channels) for image in frames)
 
     def tracker(
         self,
         *,
         min_face: float = DEFAULT_MIN_FACE,
         max_faces: int | None = None,
+        min_score: float = 0.0,
         smooth: bool = True,
         detect_every: int = DETECT_EVERY,
         boxes: BoxesLike | None = None,
@@ -269,15 +271,16 @@ class Aligner(nn.Module):
         Args:
             min_face: As for `predict`.
             max_faces: While this many are followed, no more are looked for.
+            min_score: A face that scores less is left out of the result, but keeps its id.
             smooth: Steady the points.
             detect_every: New faces are looked for after this many frames, and when one is lost.
             boxes: (N, 4) around faces in the first frame, which get the first ids, in order.
 
         Returns:
-            A function of a frame, and optionally its `channels`, that gives its `Faces`.
+            A function of a frame, and optionally its `channels` and `time`, that gives its `Faces`.
         """
-        check_limits(min_face, max_faces)
-        return Tracker(self, min_face, max_faces, smooth, detect_every, boxes)
+        check_limits(min_face, max_faces, min_score)
+        return Tracker(self, min_face, max_faces, smooth, detect_every, boxes, min_score)
 
     def locate(self, picture: Picture, boxes: Array, starts: Array | None = None) -> Located:
         """`Landmarker.locate` in one picture, with the judge."""
