@@ -23,7 +23,7 @@ OVERLAY_SUFFIX = ".landmarks.jpg"
 VIDEO_OVERLAY_SUFFIX = ".landmarks.webm"
 NAME_IT = "must be named itself"
 _OUTPUT_NAME = re.compile(
-    rf"\.(landmarks\.(jpg|mp4)|aligned\.png|\d+\.(aligned|box)\.\w+)$|{PARTIAL_NAME}"
+    rf"\.(landmarks\.(jpg|mp4|webm)|aligned\.png|\d+\.(aligned|box)\.\w+)$|{PARTIAL_NAME}"
 )
 
 

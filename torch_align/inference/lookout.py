@@ -63,7 +63,7 @@ class Lookout(Schedule):
         # One that has been taught holds further detectors.
         self._detectors = [each for each in detector.modules() if isinstance(each, FaceDetector)]
         self.min_face = min_face
-        self._search_by, self._was_coarse = 0, False
+        self._search_by = self._wide_turns = 0
         self._size, self._lenience = (0, 0), 0.0
         self._seen: Array = np.zeros(0)  # Each cell, as it was when it was last looked at.
         self._grid: tuple[int, Array, float] = -1, np.zeros(0), math.inf
@@ -77,7 +77,7 @@ class Lookout(Schedule):
         is_cut = not followed and self._is_cut(frame, picture)
         if is_cut or size != self._size or frame >= self._search_by:
             self._size, self._search_by = size, frame + _TURNS * self.every
-            self._seen, self._was_coarse = self._cells(picture), False
+            self._seen, self._wide_turns = self._cells(picture), self._wide_turns and 1
             self._wait(frame, self.every if followed else 1)
             return True
         if frame >= self._next:
@@ -99,6 +99,7 @@ class Lookout(Schedule):
         cells, seen = self._cells(picture), self._seen
         changed = self._changed(cells, seen, followed)
         if changed is None:
+            self._wide_turns = 0
             self._wait(frame, self.every if followed else 1)
             return False
         left, top, right, bottom = changed
@@ -112,10 +113,11 @@ class Lookout(Schedule):
         area = (region[2] - region[0]) * (region[3] - region[1]) / self.min_face**2
         most = self.every if followed else min(math.ceil(area / _SMALL_AREA), DETECT_EVERY)
         self._wait(frame, most)
-        self._was_coarse = area > _LARGE_AREA and not self._was_coarse
-        if self._was_coarse:
+        # While wide changes go on, as in a pan, every other glance is for large faces alone.
+        self._wide_turns = self._wide_turns + 1 if area > _LARGE_AREA else 0
+        if self._wide_turns and self._wide_turns % 2 == 0:
             return self._glance(picture, region, 0.5, self.min_face, followed)
-        if area > _LARGE_AREA:  # The square has just had a glance for large faces.
+        if self._wide_turns > 1:  # The square has just had a glance for large faces.
             region = surroundings((x - wide, y - high, x + wide, y + high), 0, *self._size)
         seen[top:bottom, left:right] = cells[top:bottom, left:right]
         return self._glance(picture, region, 1, self.min_face, followed)
