@@ -12,7 +12,7 @@ from lightning import Trainer
 import torch_align
 from tests.helpers import REPOSITORY, cartoon
 from torch_align.cli import main
-from torch_align.images.video import VideoWriter
+from torch_align.images.webm import VideoWriter
 
 PAGES = ("predict", "command-line", "video", "crops", "training", "update", "trees", "loss", "data")
 # Commands that need nothing but a photo and a clip.

@@ -21,7 +21,7 @@ from torch_align.cli.inputs import find_inputs
 from torch_align.cli.shards import Shard
 from torch_align.cli.workers import map_forked
 from torch_align.formats.labels.layouts import read_faces
-from torch_align.images.video import VideoWriter
+from torch_align.images.webm import VideoWriter
 
 FORKS = pytest.mark.skipif(sys.platform != "linux", reason="only Linux gets forked workers")
 OUTPUTS = ["a.json", "a.jsonl", "a.csv", "a.coco.json", "a.xml", "pts --format pts"]
@@ -342,3 +342,11 @@ def test_the_spark_page_runs_under_spark(spark_page, aligner, monkeypatch):
     with sql.SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as spark:
         exec(spark_page, {})
         check_rows(spark.read.parquet("faces.parquet").collect(), aligner)
+
+
+def test_a_second_face_and_a_numbered_download_get_a_label_file_each(photo, tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, pixels in (("download", np.hstack((photo, photo))), ("download.2", photo)):
+        Image.fromarray(pixels).save(tmp_path / "in" / name, "JPEG")
+    main(["predict", str(tmp_path / "in"), "--format=pts", f"--output={tmp_path / 'out'}"])
+    assert len([*tmp_path.glob("out/*.pts")]) == 3

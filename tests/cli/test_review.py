@@ -16,7 +16,7 @@ from torch_align.formats.labels.layouts import read_faces
 from torch_align.formats.labels.results import face_records
 from torch_align.formats.labels.review import LABELS, PICTURES, SKELETON, write_labels
 from torch_align.geometry.head import HEAD68
-from torch_align.images.video import VideoWriter
+from torch_align.images.webm import VideoWriter
 
 
 @pytest.fixture(scope="module")

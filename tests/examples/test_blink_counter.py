@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from examples.blink_counter import closures, main
-from torch_align.images.video import Video, VideoWriter
+from torch_align.images.video import Video
+from torch_align.images.webm import VideoWriter
 
 # Model-labelled from the frames: the first and last of each closure. Those of expressions.mp4 are a
 # wink of each eye and then both eyes shut; its two squints and head_turn.mp4's half blink are none.

@@ -53,8 +53,11 @@ def test_bad_data_is_refused_with_its_cause(photo_path):
         Picture(b"")
     with pytest.raises(OSError, match=r"data: .*truncated"):
         Picture(Path(photo_path).read_bytes()[:20_000])
-    with pytest.raises(OSError, match="data: cannot be read"):
-        Picture(HEIC.read_bytes()[:1500])
+    with pytest.raises(OSError, match=r"data: .*cut off"):
+        Picture(HEIC.read_bytes()[:-100])
+    Image.new("L", (8, 8)).save(raw := io.BytesIO(), "TIFF", tiffinfo={254: 1})
+    with pytest.raises(OSError, match="thumbnail"):
+        Picture(raw)
     with Path(photo_path).open() as text, pytest.raises(TypeError, match="'rb'"):
         Picture(text)
     with pytest.raises(OSError, match="not a picture"):  # Pillow would hand it to Ghostscript.

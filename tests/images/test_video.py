@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from torch_align.images.video import Video, VideoWriter, is_animation
+from torch_align.images.video import Video, is_animation
+from torch_align.images.webm import VideoWriter
 
 COUNT = 40
 CODECS = {"mov": "jpeg", "mp4": "mp4v", "avi": "MJPG", "mkv": "MJPG", "ts": "mp4v"}

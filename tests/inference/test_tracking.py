@@ -9,7 +9,8 @@ import torch
 import torch_align
 from tests.helpers import eye_span_error
 from torch_align.cli import main
-from torch_align.images.video import Video, VideoWriter
+from torch_align.images.video import Video
+from torch_align.images.webm import VideoWriter
 
 
 @pytest.fixture(scope="module")

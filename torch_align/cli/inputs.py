@@ -16,8 +16,8 @@ from pathlib import Path
 from torch_align.cli.shards import Shard
 from torch_align.files import PARTIAL_NAME, list_files
 from torch_align.images.decoding import IMAGE_SUFFIXES
-from torch_align.images.kinds import kind_of
-from torch_align.images.video import VIDEO_SUFFIXES, is_animation
+from torch_align.images.kinds import VIDEO_SUFFIXES, kind_of
+from torch_align.images.video import is_animation
 
 OVERLAY_SUFFIX = ".landmarks.jpg"
 VIDEO_OVERLAY_SUFFIX = ".landmarks.webm"

@@ -33,9 +33,9 @@ from torch_align.formats.model_card import fingerprint
 from torch_align.geometry.faces import Faces
 from torch_align.images.decoding import IMAGE_SUFFIXES
 from torch_align.images.drawing import draw, save_picture
-from torch_align.images.kinds import kind_of
+from torch_align.images.kinds import VIDEO_SUFFIXES, kind_of
 from torch_align.images.picture import Picture
-from torch_align.images.video import VIDEO_SUFFIXES, is_animation
+from torch_align.images.video import is_animation
 from torch_align.inference.aligner import Aligner, check_limits
 from torch_align.threads import map_ahead, threads_for
 
@@ -128,14 +128,21 @@ class PictureJob:
             try:
                 self.work()
             except BaseException as error:
-                if self.journal.path and self.journal.is_needed:
+                if (
+                    self.journal.path
+                    and self.journal.is_needed
+                    and not isinstance(error, FileExistsError)
+                ):
                     error.add_note(resume)
                 raise
             self.journal.is_needed = bool(summary.failed) and self.journal.has_entries
         if len(self.options.inputs) > 1 or not (self.inputs.named or self._has_videos):
             _say(str(summary))
         if self.journal.is_needed:
-            _say(f"{self.journal.path} is kept, so that the same command does only what failed")
+            kept = f"{self.journal.path} is kept, so that the same command does only what failed"
+            labels = [self.options.output] * (self.kind == "xml")
+            labels += filter(None, [getattr(self.options, "review", None)])
+            _say(kept + "".join(f"; first move {path} away" for path in labels))
         return 1 if summary.failed else 0
 
     def _journal(self) -> Journal:
@@ -160,7 +167,8 @@ class PictureJob:
                 raise FileExistsError(f"{output}: {cause}")
             self.journal.is_needed = True
             self.write_to(writer)
-            if self.options.shard and not self.summary.failed:  # It may have got no picture.
+            # A shard may have got no picture, or only bad ones.
+            if self.options.shard and not (self.summary.failed and output and output.exists()):
                 writer.keep()
 
     def write_to(self, writer: Writer) -> None:

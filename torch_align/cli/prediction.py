@@ -17,16 +17,15 @@ from torch_align.geometry.faces import Faces
 from torch_align.images.decoding import UnreadableImageError
 from torch_align.images.drawing import draw
 from torch_align.images.picture import Picture
-from torch_align.images.video import Video, VideoWriter
+from torch_align.images.video import Video
+from torch_align.images.webm import VideoWriter
 from torch_align.inference.aligner import check_limits
 
 _SUFFIXES = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".xml": "xml"}
 
 
 def run(options: argparse.Namespace) -> int:
-    check_limits(options.min_face, options.max_faces)
-    if not 0 <= options.min_score <= 1:
-        raise ValueError(f"--min-score is from 0 to 1, not {options.min_score}")
+    check_limits(options.min_face, options.max_faces, options.min_score)
     kind, inputs = _format(options), find_inputs(options.inputs)
     if inputs.videos and options.box:
         raise ValueError(f"{inputs.videos[0]}: a video or an animation takes no --box")

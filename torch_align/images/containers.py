@@ -5,10 +5,11 @@ and a hole looks like a variable frame rate. But a container is a chain of chunk
 own lengths, and damage breaks the chain.
 """
 
+import os
 import struct
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 # From a chunk's first 16 bytes: its header's length, its body's, and whether the body is a chain
 # too. None if no chunk starts there.
@@ -21,25 +22,31 @@ _ZEROS = bytes(1024)
 
 def find_damage(path: Path) -> Literal["damaged", "cut off"] | None:
     """What is wrong with the chunks of an MP4, QuickTime, Matroska, WebM, AVI or MPEG-TS file."""
-    size = path.stat().st_size
     with path.open("rb") as file:
-        read_chunk, place, end = _chunk_reader(file.read(512)), 0, size
-        while read_chunk and place < end:
-            file.seek(place)
-            chunk = read_chunk(head := file.read(16))
-            if chunk is None:  # Cameras append data of their own to MP4 files.
-                return None if read_chunk is _mp4_box else "damaged"
-            header, body, is_chain = chunk
-            stop = place + header + body
-            if stop > size:
+        return damage_in(file)
+
+
+def damage_in(file: IO[bytes]) -> Literal["damaged", "cut off"] | None:
+    """The same for a seekable file. A HEIC picture has the chunks of MP4."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    read_chunk, place, end = _chunk_reader(file.read(512)), 0, size
+    while read_chunk and place < end:
+        file.seek(place)
+        chunk = read_chunk(head := file.read(16))
+        if chunk is None:  # Cameras append data of their own to MP4 files.
+            return None if read_chunk is _mp4_box else "damaged"
+        header, body, is_chain = chunk
+        stop = place + header + body
+        if stop > size:
+            return "cut off"
+        if head[4:8] == b"mdat" and body > len(_ZEROS):
+            file.seek(stop - len(_ZEROS))
+            if file.read(len(_ZEROS)) == _ZEROS:
                 return "cut off"
-            if head[4:8] == b"mdat" and body > len(_ZEROS):
-                file.seek(stop - len(_ZEROS))
-                if file.read(len(_ZEROS)) == _ZEROS:
-                    return "cut off"
-            if body and head[:4] in (b"RIFF", _SEGMENT):  # What follows it is not the video's.
-                end = stop
-            place = place + header if is_chain else stop
+        if body and head[:4] in (b"RIFF", _SEGMENT):  # What follows it is not the video's.
+            end = stop
+        place = place + header if is_chain else stop
     return None
 
 

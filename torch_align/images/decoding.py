@@ -14,7 +14,7 @@ import simplejpeg
 from PIL import ExifTags, Image
 
 from torch_align.arrays import Array
-from torch_align.images.kinds import identify, is_video
+from torch_align.images.kinds import VIDEO_SUFFIXES, identify, is_video
 
 Encoded: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]"
 
@@ -105,8 +105,9 @@ def open_image(source: Encoded) -> Iterator[Image.Image]:
     ):
         file = given if given.seekable() else in_memory(given)
         if (image := identify(file)) is None:
-            video = "it is a video, whose faces `track` finds"
-            raise OSError(video if is_video(file) else "it is empty, damaged or not a picture")
+            if is_video(file) or _name(source).lower().endswith(VIDEO_SUFFIXES):
+                raise OSError("it is no picture; for a video, use `track`")
+            raise OSError("it is empty, damaged or not a picture")
         yield image
 
 

@@ -4,8 +4,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Literal
 
-from PIL import Image
+from PIL import ExifTags, Image
 
+from torch_align.images.containers import damage_in
+
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx"),
+    *(".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg", ".m2v", ".vob", ".wmv", ".asf", ".flv"),
+    *(".ogv", ".mxf", ".dv", ".y4m", ".mjpg", ".mjpeg", ".h264", ".264", ".h265", ".hevc"),
+)
 # As Pillow names them. It takes some other formats on so little evidence that any file may pass.
 _USUAL_FORMATS = ("JPEG", "MPO", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF", "PPM")
 # Pillow knows these too, but hands the first two to other programs, and cannot decode the last.
@@ -17,11 +24,19 @@ def identify(file: IO[bytes]) -> Image.Image | None:
     """The picture in a seekable file, not yet decoded, or None if it holds none."""
     with suppress(Image.UnidentifiedImageError):
         image = Image.open(file)
+        tags = image.getexif() if image.format == "TIFF" else {}
+        if ExifTags.Base.DNGVersion in tags or tags.get(ExifTags.Base.NewSubfileType) == 1:
+            raise OSError("it starts with a thumbnail, as raw files do; export it as a JPEG")
         return None if image.format in _NO_PICTURES else image
     import pi_heif  # Slow to import. Unregistered, it leaves the caller's Pillow as it was.
 
     file.seek(0)
-    return pi_heif.HeifImageFile(file) if pi_heif.is_supported(file) else None
+    if not pi_heif.is_supported(file):
+        return None
+    if damage := damage_in(file):  # The decoder would paint the missing tiles green.
+        raise OSError(f"it is {damage}")
+    file.seek(0)
+    return pi_heif.HeifImageFile(file)
 
 
 def is_video(file: IO[bytes]) -> bool:

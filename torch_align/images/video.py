@@ -19,13 +19,7 @@ from PIL import Image, ImageSequence
 from torch_align.images.containers import find_damage, lost_avi_frames
 from torch_align.images.decoding import UnreadableImageError, open_image
 from torch_align.images.picture import Picture
-from torch_align.images.webm import VideoWriter as VideoWriter
 
-VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx"),
-    *(".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg", ".m2v", ".vob", ".wmv", ".asf", ".flv"),
-    *(".ogv", ".mxf", ".dv", ".y4m", ".mjpg", ".mjpeg", ".h264", ".264", ".h265", ".hevc"),
-)
 _DEFAULT_RATE = 30.0
 # OpenCV fails alike at a damaged frame and at the end. The end is where it has failed as often as
 # frames are still due, within these limits.
