@@ -345,8 +345,8 @@ def test_the_spark_page_runs_under_spark(spark_page, aligner, monkeypatch):
 
 
 def test_a_second_face_and_a_numbered_download_get_a_label_file_each(photo, tmp_path):
-    (tmp_path / "in").mkdir()
+    (tmp_path / "web").mkdir()
     for name, pixels in (("download", np.hstack((photo, photo))), ("download.2", photo)):
-        Image.fromarray(pixels).save(tmp_path / "in" / name, "JPEG")
-    main(["predict", str(tmp_path / "in"), "--format=pts", f"--output={tmp_path / 'out'}"])
+        Image.fromarray(pixels).save(tmp_path / "web" / name, "JPEG")
+    main(["predict", str(tmp_path / "web"), "--format=pts", f"--output={tmp_path / 'out'}"])
     assert len([*tmp_path.glob("out/*.pts")]) == 3

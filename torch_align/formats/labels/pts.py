@@ -187,7 +187,7 @@ class PtsWriter(Writer):
             picture, key = self._pictures[path], fold_name(str(short := name.with_suffix("")))
             is_clear = keys[key] == 1 and key not in taken and not short.suffix[1:].isdecimal()
             is_clear &= name.suffix.lower() in IMAGE_SUFFIXES
-            # The second face of "download" is download.2.pts, and "download.2" may be a picture too.
+            # download.2.pts is the second face of "download"; "download.2" may be a picture too.
             stem = (short if is_clear else name).as_posix() + "_" * name.suffix[1:].isdecimal()
             stem = stems[path] = earlier.get(picture) or stem
             if (owner := owners.get(fold_name(f"{stem}.pts"), picture)) != picture:
