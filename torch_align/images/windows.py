@@ -7,19 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_align.tracing import is_traced
+
 # Pictures of up to this many pixels cost less whole than their windows would.
 _SMALL_PICTURE = 512 * 512
 # Each window is as large as the largest. Past this many pixels in all, they are cut one by one.
 MAX_PIXELS = 2**25
-
-
-def is_traced() -> bool:
-    """Whether tensors' values are out of sight: in a compilation, an export or `torch.func`."""
-    return (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-    )
 
 
 def are_taken_whole(images: Tensor) -> bool:
@@ -46,19 +39,20 @@ class FlatImages(NamedTuple):
         if isinstance(images, Tensor):
             count, channels, height, width = images.shape
             sizes = size_of(images).expand(count, 2)
-            planes = torch.arange(count * channels, device=images.device).view(-1, channels)
-            return cls(images.flatten(), planes * (height * width), sizes)
+            # An expanded picture is kept once, unless each of its copies needs its own gradient.
+            kept = images if images.stride(0) or images.requires_grad else images[:1]
+            planes = torch.arange(len(kept) * channels, device=images.device) * (height * width)
+            return cls(kept.flatten(), planes.view(-1, channels).expand(count, -1), sizes)
         # One picture may be in the list for each of its faces.
-        first = [next(i for i, other in enumerate(images) if other is each) for each in images]
-        kept = [image for index, image in enumerate(images) if first[index] == index]
-        lengths = (image.numel() * (first[index] == index) for index, image in enumerate(images))
-        starts, channels = [0, *accumulate(lengths)], max(image.shape[0] for image in images)
+        distinct = [*dict.fromkeys(images)]
+        starts = dict(zip(distinct, [0, *accumulate(i.numel() for i in distinct)], strict=False))
+        channels = max(image.shape[0] for image in distinct)
         rows = [
-            [width, height, *(starts[index] + c % own * height * width for c in range(channels))]
-            for index, (own, height, width) in zip(first, (i.shape for i in images), strict=True)
+            [width, height, *(starts[image] + c % own * height * width for c in range(channels))]
+            for image, (own, height, width) in zip(images, (i.shape for i in images), strict=True)
         ]
         table = torch.tensor(rows, device=images[0].device)
-        return cls(torch.cat([image.flatten() for image in kept]), table[:, 2:], table[:, :2])
+        return cls(torch.cat([image.flatten() for image in distinct]), table[:, 2:], table[:, :2])
 
     def windows(self, pictures: Tensor, corners: Tensor, width: int, height: int) -> Tensor:
         """(N, C, height, width), from the (N,) pictures' (N, 2) corners on."""
