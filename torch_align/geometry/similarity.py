@@ -31,15 +31,24 @@ class Similarity(NamedTuple):
 
     def turn(self, vectors: Tensor) -> Tensor:
         """Rotate and scale (..., L, 2) vectors, without the shift."""
-        axis = self.axis.unsqueeze(-2)
-        return axis[..., :1] * vectors + axis[..., 1:] * quarter_turn(vectors)
+        return turned(vectors, self.axis)
 
     def inverse(self) -> "Similarity":
         """The map back."""
-        square = (self.axis * self.axis).sum(-1, keepdim=True).clamp_min(MIN_SPREAD)
-        axis = quarter_turn(self.axis).flip(-1) / square
-        turned = Similarity(axis, self.shift).turn(self.shift.unsqueeze(-2))
-        return Similarity(axis, -turned.squeeze(-2))
+        axis = inverse_axis(self.axis)
+        return Similarity(axis, -turned(self.shift.unsqueeze(-2), axis).squeeze(-2))
+
+
+def turned(vectors: Tensor, axis: Tensor) -> Tensor:
+    """(..., L, 2) vectors, rotated and scaled as the unit x vector is to the (..., 2) axis."""
+    axis = axis.unsqueeze(-2)
+    return axis[..., :1] * vectors + axis[..., 1:] * quarter_turn(vectors)
+
+
+def inverse_axis(axis: Tensor) -> Tensor:
+    """That of the map back, for those who do not need its shift."""
+    square = (axis * axis).sum(-1, keepdim=True).clamp_min(MIN_SPREAD)
+    return torch.cat((axis[..., :1], -axis[..., 1:]), -1) / square
 
 
 def quarter_turn(vectors: Tensor) -> Tensor:
@@ -78,10 +87,10 @@ def fit_similarity(source: Tensor, target: Tensor, has_gaps: bool = True) -> Sim
         source_centre, target_centre = (p.mean(-2, keepdim=True) for p in (source, target))
         source = source - source_centre
     target = target - target_centre
-    dots = source * target, quarter_turn(source) * target, source * source
-    along, across, spread = (each.sum((-2, -1)) for each in dots)
-    axis = torch.stack((along, across), -1) / spread.clamp_min(MIN_SPREAD).unsqueeze(-1)
-    shift = target_centre - Similarity(axis, axis).turn(source_centre)
+    along_and_across = source.unsqueeze(-3) * torch.stack((target, -quarter_turn(target)), -3)
+    spread = (source * source).flatten(-2).sum(-1, keepdim=True)
+    axis = along_and_across.sum((-2, -1)) / spread.clamp_min(MIN_SPREAD)
+    shift = target_centre - turned(source_centre, axis)
     return Similarity(axis, shift.squeeze(-2))
 
 

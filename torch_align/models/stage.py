@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from torch_align.geometry.similarity import inverse_axis, turned
 from torch_align.models.features.base import Features
 from torch_align.models.features.hog import HOG
 from torch_align.models.part import Tuning, check_range
@@ -78,12 +79,15 @@ class Stage(nn.Module):
 
     def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:
         """Move (B, L, 2) shapes to better ones, given their pixels and the (L, 2) reference."""
-        features = self.features(pyramid, shapes, reference)
+        if type(self.features) is HOG and is_unmodified(self.features):
+            features, frame = self.features.read(pyramid, shapes, reference)
+        else:
+            features, frame = self.features(pyramid, shapes, reference), None
         _check_result(self.features, features, self.features.length)
         step = self.regressor(features)
         _check_result(self.regressor, step, reference.numel())
-        frame = self.features.frame(pyramid, shapes, reference)
-        return shapes + frame.inverse().turn(step.unflatten(1, (-1, 2)))
+        frame = self.features.frame(pyramid, shapes, reference) if frame is None else frame
+        return shapes + turned(step.unflatten(1, (-1, 2)), inverse_axis(frame.axis))
 
     def ideal_step(
         self, pyramid: Pyramid, shapes: Tensor, targets: Tensor, reference: Tensor

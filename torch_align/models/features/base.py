@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from torch_align.geometry.similarity import Similarity, fit_similarity
+from torch_align.geometry.similarity import Similarity, fit_similarity, inverse_axis
 from torch_align.models.part import Part
 from torch_align.ops import Pyramid, sample_patches
 from torch_align.ops.sampling import check_patch
@@ -76,7 +76,7 @@ class Features(Part):
         Returns:
             (B, L, samples, samples) in [0, 1].
         """
-        step = self.frame(pyramid, shapes, reference).inverse().axis * self.step
+        step = inverse_axis(self.frame(pyramid, shapes, reference).axis) * self.step
         return sample_patches(pyramid, shapes, step, self.samples).movedim(3, 1)
 
     def frame(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Similarity:

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from torch_align.geometry.boxes import box_centre, box_size
-from torch_align.geometry.similarity import Similarity
+from torch_align.geometry.similarity import Similarity, inverse_axis, turned
 from torch_align.models.features.base import Features
 from torch_align.models.registry import arguments_of, register
 from torch_align.ops import (
@@ -93,22 +93,29 @@ class HOG(Features):
         self.length = self.orientations * self.cells**2 * len(points) + 2 * landmarks
 
     def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:
+        return self.read(pyramid, shapes, reference)[0]
+
+    def read(
+        self, pyramid: Pyramid, shapes: Tensor, reference: Tensor
+    ) -> tuple[Tensor, Similarity | None]:
+        """`forward`'s features, and their `frame` unless the kernel fitted that."""
         pyramid.check_shapes(shapes, self.landmarks)
         if reference.shape != shapes.shape[1:]:
             raise ValueError(f"the reference face must be (L, 2), not {tuple(reference.shape)}")
         tensors = pyramid.pixels, shapes, reference, self.pooling
         if kernels_apply(*tensors) and (arguments := self.kernel_arguments()):
-            return describe(pyramid, shapes, reference, *arguments, self.length)
+            return describe(pyramid, shapes, reference, *arguments, self.length), None
         project = self.frame(pyramid, shapes, reference)
-        back = project.inverse()
-        centres = shapes[:, self.anchors] + back.turn(self.offsets)
-        patches = sample_patches(pyramid, centres, back.axis * self.step, self.samples)
+        back, centres = inverse_axis(project.axis), shapes.index_select(1, self.anchors)
+        if self.beside:
+            centres = centres + turned(self.offsets, back)
+        patches = sample_patches(pyramid, centres, back * self.step, self.samples)
         texture = histograms(patches, self.pooling, self.bins)
         if self.sift:
             clipped = normalize(texture.square().flatten(1, 3)).clamp_max(_SIFT_CLIP)
             texture = normalize(clipped)
         offsets = (project(shapes) - reference) * self.shape_gain
-        return torch.cat((texture.flatten(1), offsets.flatten(1)), 1)
+        return torch.cat((texture.flatten(1), offsets.flatten(1)), 1), project
 
     def frame(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Similarity:
         if self.fpt:

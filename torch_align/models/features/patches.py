@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torch_align.geometry.similarity import inverse_axis
 from torch_align.models.features.base import Features
 from torch_align.models.registry import register
 from torch_align.ops import Pyramid, sample_patches
@@ -61,6 +62,6 @@ class Patches(Features):
         self.length = len(self.windows) * landmarks * self.samples**2
 
     def forward(self, pyramid: Pyramid, shapes: Tensor, reference: Tensor) -> Tensor:
-        axis = self.frame(pyramid, shapes, reference).inverse().axis / self.samples
+        axis = inverse_axis(self.frame(pyramid, shapes, reference).axis) / self.samples
         patches = [sample_patches(pyramid, shapes, axis * w, self.samples) for w in self.windows]
         return standardised(torch.cat(patches, 3).flatten(1, 2)).mT.flatten(1)
