@@ -4,6 +4,7 @@ A window around each face is halved again and again, and the face's levels are r
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,11 +12,32 @@ from torch.nn.functional import avg_pool2d, pad
 
 from torch_align.geometry.boxes import box_centre, box_size
 from torch_align.images.picture import LUMA
-from torch_align.images.windows import MAX_PIXELS, FlatImages, are_taken_whole, is_traced, size_of
+from torch_align.images.windows import MAX_PIXELS, FlatImages, are_taken_whole, size_of
 from torch_align.ops.levels import Coverage, Pyramid, finite
+from torch_align.tracing import is_traced
 
 # A face's finest level is at most this many halvings down: 20,000 pixels across, for face68.
 _MAX_POWER = 7
+
+
+class GivenLevels(NamedTuple):
+    """In place of the picture of one face, where the caller fills the levels that it is asked for.
+
+    Attributes:
+        pixels: (P,) the rows of each level in turn, and then a row and a pixel to spare.
+        size: (1, 2) the picture's width and height.
+    """
+
+    pixels: Tensor
+    size: Tensor
+
+    def pyramid(self, box: Tensor, cover: Coverage) -> Pyramid:
+        start, stop, powers = regions(box, self.size, cover)
+        factors = (powers * 1.0).exp2().round().long().view(-1, 1)
+        sides = ((stop.minimum(self.size) - start) / factors).ceil().long()
+        areas = sides[:, :1] * sides[:, 1:]
+        columns = areas.cumsum(0) - areas, sides, start.expand_as(sides), factors, sides[:, :1]
+        return Pyramid(self.pixels, torch.cat(columns, 1)[None], box)
 
 
 def to_grey(images: Tensor) -> Tensor:
@@ -27,13 +49,17 @@ def to_grey(images: Tensor) -> Tensor:
     return red + green + blue
 
 
-def batched_pyramid(images: Tensor | Sequence[Tensor], boxes: Tensor, cover: Coverage) -> Pyramid:
+def batched_pyramid(
+    images: Tensor | Sequence[Tensor] | GivenLevels, boxes: Tensor, cover: Coverage
+) -> Pyramid:
     """The pyramids of (N, 4) boxes in N (C, H, W) images. A trace may give one for all."""
-    faces = torch.arange(boxes.shape[0], device=boxes.device)
+    if isinstance(images, GivenLevels):
+        return images.pyramid(boxes, cover)
+    faces, count = torch.arange(boxes.shape[0], device=boxes.device), _MAX_POWER + cover.depth
     if isinstance(images, Tensor) and are_taken_whole(images):
         size, rows = size_of(images), faces.clamp_max(images.shape[0] - 1)
         start, stop, powers = regions(boxes, size, cover)
-        return _halved(images, rows, 0 * start, start, stop.minimum(size), powers, boxes)
+        return _halved(images, rows, 0 * start, start, stop.minimum(size), powers, boxes, count)
     flat = FlatImages.of(images)
     start, stop, powers = regions(boxes, flat.sizes, cover)
     if is_traced():
@@ -44,7 +70,16 @@ def batched_pyramid(images: Tensor | Sequence[Tensor], boxes: Tensor, cover: Cov
             faces_apart = zip(images, boxes, strict=True)
             return _joined([batched_pyramid(i[None], b[None], cover) for i, b in faces_apart])
     windows = flat.windows(faces, start, width, height)
-    return _halved(windows, faces, start, start, stop.minimum(flat.sizes), powers, boxes)
+    return _halved(windows, faces, start, start, stop.minimum(flat.sizes), powers, boxes, count)
+
+
+def whole_pyramid(images: Tensor, finest: int, coarsest: int) -> Pyramid:
+    """Of all of (B, C, H, W) images, at the factors from 2 ** finest to 2 ** coarsest."""
+    rows = torch.arange(images.shape[0], device=images.device)
+    stop = size_of(images).expand(images.shape[0], 2)
+    powers = torch.arange(finest, coarsest + 1, device=images.device).expand(images.shape[0], -1)
+    start, boxes = 0 * stop, pad(stop - 1, (2, 0))
+    return _halved(images, rows, start, start, stop, powers, boxes, coarsest + 1)
 
 
 def regions(boxes: Tensor, sizes: Tensor, cover: Coverage) -> tuple[Tensor, Tensor, Tensor]:
@@ -71,9 +106,13 @@ def _halved(
     stop: Tensor,
     powers: Tensor,
     boxes: Tensor,
+    count: int,
 ) -> Pyramid:
-    """Each face has one of the `rows` of (M, C, H, W) windows, cut from one of (N, 2) `corners`."""
-    count, levels = _MAX_POWER + powers.shape[1], [to_grey(windows)]
+    """Each face has one of the `rows` of (M, C, H, W) windows, cut from one of (N, 2) `corners`.
+
+    All `powers` are under `count`.
+    """
+    levels = [to_grey(windows)]
     while len(levels) < count:
         levels.append(avg_pool2d(pad(levels[-1], (0, 1, 0, 1), "replicate"), 2))
     # The sampling reads past the last level's edge, where its weights are zero.

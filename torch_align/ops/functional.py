@@ -4,29 +4,10 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, pad
 
-from torch_align.ops.batched_pyramid import to_grey
+from torch_align.ops.batched_pyramid import whole_pyramid
 from torch_align.ops.histograms import cell_pooling, check_hog, histograms, orientation_bins
-from torch_align.ops.levels import Pyramid
 from torch_align.ops.sampling import check_patch, sample_patches
-
-
-def _whole_pyramid(images: Tensor, finest: int, coarsest: int) -> Pyramid:
-    """Of (B, C, H, W) images, at the factors from 2 ** finest to 2 ** coarsest."""
-    level, faces = to_grey(images), torch.arange(images.shape[0], device=images.device)
-    pixels, tables, offset = [], [], 0
-    for power in range(finest, coarsest + 1):
-        level = avg_pool2d(level, 2 if power > finest else 2**power, ceil_mode=True)
-        height, width = level.shape[2:]
-        columns = (
-            torch.full_like(faces, value) for value in (width, height, 0, 0, 2**power, width)
-        )
-        tables.append(torch.stack((offset + faces * height * width, *columns), 1))
-        pixels.append(level.flatten())
-        offset += level.numel()
-    # The sampling reads past the last level's edge, where its weights are zero.
-    return Pyramid(pad(torch.cat(pixels), (0, width + 1)), torch.stack(tables, 1), images[:0, 0, 0])
 
 
 def extract_patches(
@@ -70,7 +51,7 @@ def extract_patches(
     for extreme in extremes:
         check_patch(float(extreme), samples)
     finest, coarsest = (max(round(math.log2(float(each) / samples)), 0) for each in extremes)
-    pyramid = _whole_pyramid(images.to(points), finest, coarsest)
+    pyramid = whole_pyramid(images.to(points), finest, coarsest)
     windows, angles = (
         torch.as_tensor(v).to(points).expand(images.shape[0]) for v in (window, angle)
     )
