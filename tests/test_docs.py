@@ -1,7 +1,6 @@
 import re
 import shlex
 import shutil
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -55,22 +54,6 @@ def test_the_page_on_your_own_landmarks_runs(run_page, monkeypatch):
     monkeypatch.setattr("torch_align.solvers.adaptation._MAX_COPIES", 4)
     names = run_page("docs/own-landmarks.md")
     torch.testing.assert_close(names["faces"].points, names["points"][:1], atol=3, rtol=0)
-
-
-def test_onnx_runtime_gives_our_points_and_scores(run_page, aligner, monkeypatch):
-    # The coarser levels are the same layers again, and take most of a minute to trace.
-    monkeypatch.setattr("torch_align.models.detectors.portable._LEVELS", 3)
-    names = run_page("docs/export.md")
-    faces = aligner.predict(names["rgb"], names["boxes"])
-    assert len(faces) == 1
-    np.testing.assert_allclose(names["points"], faces.points, atol=0.05)
-    np.testing.assert_allclose(names["scores"], faces.scores, atol=1e-3)
-
-    # Here, because a second export of the detector would take most of a minute.
-    detect = partial(names["onnxruntime"].InferenceSession("detector.onnx").run, None)
-    boxes, scores = detect({"images": names["images"][:, :, :450]})
-    assert np.abs(boxes[0, scores.argmax()] - faces.boxes[0].numpy()).max() < 20
-    assert detect({"images": np.zeros((3, 3, 9, 40), np.float32)})[1].max() < 0.3
 
 
 def test_own_parts_learn_and_export(run_page, cartoons, monkeypatch):

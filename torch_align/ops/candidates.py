@@ -8,6 +8,7 @@ import numpy as np
 from torch_align.arrays import Array
 from torch_align.ops._numba.candidates import (
     ASTRAY,
+    ENOUGH_PIXELS,
     HEIGHT,
     LOGIT,
     ROLL,
@@ -21,7 +22,16 @@ from torch_align.ops._numba.candidates import (
 )
 from torch_align.ops.convolution import GREY
 
-__all__ = ["ASTRAY", "LOGIT", "ROLL", "best_of", "corrected", "extents", "upright_logits"]
+__all__ = [
+    "ASTRAY",
+    "ENOUGH_PIXELS",
+    "LOGIT",
+    "ROLL",
+    "best_of",
+    "corrected",
+    "extents",
+    "upright_logits",
+]
 
 # The proposer's cells: their spacing, the first one's place, and the size that they expect.
 STRIDE, FIRST_CELL, PROPOSAL_SIZE = 10, 2.0, 21.0

@@ -18,7 +18,7 @@ DEFAULT_MIN_FACE = 40.0
 
 # A face of just `min_face` may be boxed this many pixels too small.
 _BOX_SLACK = 6
-_SAME_FACE_IOU = 0.3
+SAME_FACE_IOU = 0.3
 
 
 class Detections(NamedTuple):
@@ -93,7 +93,7 @@ class Detector(nn.Module):
         last = boxes.new_tensor([picture.width, picture.height]) - 0.5
         is_on_picture = ((boxes[:, 2:] > 0) & (boxes[:, :2] < last)).all(1)
         passed = (scores > getattr(self, "threshold", 0.5)) & is_on_picture
-        kept = suppress(boxes[passed], scores[passed], _SAME_FACE_IOU)
+        kept = suppress(boxes[passed], scores[passed], SAME_FACE_IOU)
         return Detections.checked(boxes[passed][kept], scores[passed][kept], picture)
 
     def find_points(self, picture: Picture, min_face: float) -> tuple[Detections, Tensor | None]:

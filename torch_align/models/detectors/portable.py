@@ -1,30 +1,38 @@
-"""`FaceDetector`'s search as one batched graph, for export."""
+"""`FaceDetector`'s search as one batch of fixed counts of candidates, for `torch.export`."""
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad
+from torch.nn.functional import avg_pool2d, grid_sample, pad
 
+from torch_align.images.windows import size_of
 from torch_align.models.detectors.convnet import ConvNet
+from torch_align.ops.candidate_rows import (
+    corrected,
+    crop_maps,
+    crop_places,
+    extents,
+    sizes,
+    upright_logits,
+    with_logits,
+)
 from torch_align.ops.candidates import (
-    ASTRAY,
     CONTEXT,
     DARK,
+    ENOUGH_PIXELS,
     FIRST_CELL,
     LOGIT,
     PROPOSAL_SIZE,
-    ROLL,
     STRIDE,
     SURE,
 )
 from torch_align.ops.convolution import GREY
 
 # For faces from 40 pixels high up to 5,000.
-_LEVELS, _FINEST = 7, 0.5
+_LEVELS = 7
 # The best cells, the candidates of the first verifier and of each later one, and the results.
-_CELLS, _FIRST, _LATER, _RESULTS = 1024, 192, 32, 96
+_CELLS, _FIRST, _LATER, RESULTS = 1024, 192, 32, 96
 _DROPPED = -30.0
 
 
@@ -37,84 +45,60 @@ class PortableSearch(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         gain = (DARK / images.amax((1, 2, 3), keepdim=True).clamp_min(1 / 255)).clamp_min(255)
-        # Grey is 0 here, and pads each level so that none is ever too small for the graph.
-        whole = pad(images * gain - GREY, (0, 44, 0, 44))
-        level = interpolate(whole, scale_factor=_FINEST, mode="bilinear")
-        levels = [(whole, 1.0), (level, _FINEST)]
-        for step in (2**depth for depth in range(1, _LEVELS)):
-            coarse = avg_pool2d(pad(level, (0, 21 * step, 0, 21 * step)), step)
-            levels.append((coarse, _FINEST / step))
-        faces = torch.cat([self._propose(*level) for level in levels[1:]], 1)
-        faces = _best(pad(faces, (0, 0, 0, _CELLS), value=_DROPPED), _CELLS)
+        # Grey is 0 here, so that padding and sampling go on in grey.
+        levels = [images * gain - GREY]
+        for depth in range(1, _LEVELS + 1):
+            # Whole cells, and two at least, keep the expressions of a trace's sizes short.
+            height, width = (2 * STRIDE * (n // (STRIDE << depth) + 2) for n in images.shape[2:])
+            spare = 0, width - levels[-1].shape[3], 0, height - levels[-1].shape[2]
+            levels.append(avg_pool2d(pad(levels[-1], spare), 2))
+        cells = torch.cat([self._cells(level, 2 << d) for d, level in enumerate(levels[1:])], 1)
+        cells = _best(pad(cells, (0, 0, 0, _CELLS), value=_DROPPED), _CELLS, LOGIT + 1)
+        faces = corrected(cells, cells[..., LOGIT + 1 :], (1, 0, 0))
         for index, bar in enumerate(self.bars, 1):
             passed = _is_peak(faces) & (faces[..., LOGIT] > bar)
-            is_sure = (_upright_logits(faces) > SURE) & (index > 1)
+            is_sure = (upright_logits(faces) > SURE) & (index > 1)
             given = _best(_only(faces, passed & ~is_sure), _LATER if index > 1 else _FIRST)
             sure, faces = _only(faces, passed & is_sure), self._verify(index, levels, given)
             faces = torch.cat((sure, faces), 1) if index > 1 else faces
-        faces = _best(faces, _RESULTS)
-        squares = faces[..., 2:ROLL].square()
-        half = squares.lerp(squares.flip(2), faces[..., ROLL, None].sin().square()).sqrt() / 2
-        scores = _upright_logits(faces).sigmoid()
-        return torch.cat((faces[..., :2] - half, faces[..., :2] + half), 2), scores
+        faces = _best(faces, RESULTS)
+        return extents(faces), upright_logits(faces).sigmoid()
 
-    def _propose(self, level: Tensor, zoom: float) -> Tensor:
-        maps = self.networks[0](level.permute(0, 2, 3, 1) + GREY)
-        columns, rows = (torch.arange(maps.shape[axis]).to(maps) * STRIDE for axis in (2, 1))
-        offsets = maps[..., 1:3] * PROPOSAL_SIZE + FIRST_CELL
-        centres = torch.stack((offsets[..., 0] + columns, offsets[..., 1] + rows[:, None]), 3)
-        sides = maps[..., 3:5].clamp(-1, 1).exp() * PROPOSAL_SIZE
-        rolls = torch.atan2(maps[..., 6:], maps[..., 5:6])
-        parts = (centres + 0.5) / zoom - 0.5, sides / zoom, rolls, maps[..., :1]
-        return torch.cat(parts, 3).flatten(1, 2)
+    def _cells(self, level: Tensor, zoom: int) -> Tensor:
+        """(B, N, 13) the face that each of the proposer's cells expects, and then the cell."""
+        cells = self.networks[0](level.permute(0, 2, 3, 1) + GREY)
+        rows, columns = (torch.arange(n, device=level.device) for n in cells.shape[1:3])
+        places = torch.stack(torch.broadcast_tensors(columns, rows[:, None]), 2).flatten(0, 1)
+        centres = (places * STRIDE + FIRST_CELL + 0.5) * zoom - 0.5
+        faces = pad(pad(centres, (0, 2), value=PROPOSAL_SIZE * zoom), (0, 2))
+        return torch.cat((faces.expand(level.shape[0], -1, -1), cells.flatten(1, 2)), 2)
 
-    def _verify(self, index: int, levels: list[tuple[Tensor, float]], faces: Tensor) -> Tensor:
-        side, size = self.networks[index].stride, _sizes(faces)
-        cos, sin = (
-            size * part for part in (faces[..., ROLL, None].cos(), faces[..., ROLL, None].sin())
-        )
-
-        def placed(x: Tensor, y: Tensor) -> Tensor:
-            return faces[:, :, None, :2] + torch.stack((cos * x - sin * y, sin * x + cos * y), 3)
-
-        ticks = (np.arange(side) - (side - 1) / 2) * CONTEXT / side
-        offsets = (faces.new_tensor(each.ravel().tolist()) for each in np.meshgrid(ticks, ticks))
-        grid, crops = placed(*offsets) + 0.5, None
-        for level, zoom in levels:
-            x, y = (grid[..., axis] * 2 * zoom / level.shape[3 - axis] - 1 for axis in (0, 1))
-            read = grid_sample(level, torch.stack((x, y), 3), align_corners=False)
-            is_enough = (zoom * size * CONTEXT / side > 0.9)[:, None]
-            crops = read if crops is None else read.where(is_enough, crops)
+    def _verify(self, index: int, levels: list[Tensor], faces: Tensor) -> Tensor:
+        side = self.networks[index].stride
+        grid = faces.new_tensor(crop_places(side).reshape(-1, 3).tolist()) @ crop_maps(faces)
+        steps, crops = sizes(faces)[:, None] * (CONTEXT / side), None
+        for depth, level in enumerate(levels):
+            own = grid * 2.0 ** (1 - depth) / size_of(level) - 1
+            read = grid_sample(level, own, align_corners=False)
+            crops = read if crops is None else read.where(steps > ENOUGH_PIXELS * 2**depth, crops)
         assert crops is not None
         pixels = crops.permute(0, 2, 3, 1).reshape(-1, side, side, 3) + GREY
         cells = self.networks[index](pixels).reshape(-1, faces.shape[1], 7)
-        centres = placed(cells[..., 1:2], cells[..., 2:3])[:, :, 0]
-        rolls = faces[..., ROLL, None] + torch.atan2(cells[..., 6:], cells[..., 5:6])
-        own, earlier, bias = self.evidence[index - 1]
-        logits = own * cells[..., :1] + earlier * faces[..., LOGIT:] + bias
-        sides = cells[..., 3:5].clamp(-1, 1).exp() * size
-        return _only(torch.cat((centres, sides, rolls, logits), 2), faces[..., LOGIT] > _DROPPED)
+        seen = corrected(faces, cells, self.evidence[index - 1])
+        return _only(seen, faces[..., LOGIT] > _DROPPED)
 
 
 def _only(faces: Tensor, kept: Tensor) -> Tensor:
-    return torch.cat((faces[..., :LOGIT], faces[..., LOGIT:].where(kept[..., None], _DROPPED)), 2)
+    return with_logits(faces, faces[..., LOGIT].where(kept, _DROPPED))
 
 
-def _upright_logits(faces: Tensor) -> Tensor:
-    return faces[..., LOGIT] - ASTRAY * (1 - 1.5 * faces[..., ROLL].cos()).clamp(0, 1)
-
-
-def _sizes(faces: Tensor) -> Tensor:
-    return (faces[..., 2:3] * faces[..., 3:4]).sqrt()
-
-
-def _best(faces: Tensor, count: int) -> Tensor:
-    order = faces[..., LOGIT].topk(count).indices
+def _best(faces: Tensor, count: int, column: int = LOGIT) -> Tensor:
+    order = faces[..., column].topk(count).indices
     return faces.gather(1, order[..., None].expand(-1, -1, faces.shape[2]))
 
 
 def _is_peak(faces: Tensor) -> Tensor:
     """Whether no better candidate has nearly the same place and size."""
-    x, y, logits, size = faces[..., :1], faces[..., 1:2], faces[..., LOGIT, None], _sizes(faces)
+    x, y, logits, size = faces[..., :1], faces[..., 1:2], faces[..., LOGIT, None], sizes(faces)
     apart = (x - x.mT).abs() + (y - y.mT).abs() + (size - size.mT).abs()
     return ~((apart < 0.45 * size) & (logits < logits.mT)).any(2)

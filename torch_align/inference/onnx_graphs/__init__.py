@@ -1,0 +1,1 @@
+"""The ONNX graphs: loops and branches, written directly, around pieces that PyTorch has traced."""
