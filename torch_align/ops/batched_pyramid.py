@@ -42,7 +42,8 @@ class GivenLevels(NamedTuple):
 
 def to_grey(images: Tensor) -> Tensor:
     """(..., 1 or 3, H, W) to (..., 1, H, W), in 32 bits or more."""
-    images = images.to(torch.promote_types(images.dtype, torch.float32))
+    # PyTorch 2.6 cannot load a program that calls `promote_types`.
+    images = images if images.dtype == torch.float64 else images.float()
     if images.shape[-3] == 1:
         return images
     red, green, blue = (weight * images.narrow(-3, c, 1) for c, weight in enumerate(LUMA))
