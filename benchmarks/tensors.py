@@ -61,26 +61,34 @@ def landmarks(
     predictor: Any,
     faces: list[tuple[np.ndarray, np.ndarray]],
 ) -> None:
-    large = [
-        (cv2.copyMakeBorder(i, 0, 3000 - len(i), 0, 4000 - i.shape[1], cv2.BORDER_REFLECT), box)
-        for i, box in faces[::8]
-    ]
+    """Each call follows its like on another face, so that only its weights are in the cache."""
+
+    def case(image: np.ndarray, box: np.ndarray) -> tuple[Any, ...]:
+        return image, box, {"images": cv2.dnn.blobFromImage(image, 1 / 255), "boxes": box[None]}
+
+    calls = (
+        lambda image, box, _: aligner.predict(image, box).points.numpy(),
+        lambda *given: session.run(None, given[2])[0],
+        lambda image, box, _: predictor(image, rectangle(box)),
+    )
+    other, figures = case(*faces[0]), np.zeros((len(faces[1::4]), 2, len(calls) + 1))
+    for rows, (image, box) in zip(figures, faces[1::4], strict=True):
+        spare = 0, 3000 - len(image), 0, 4000 - image.shape[1]
+        cases = case(image, box), case(cv2.copyMakeBorder(image, *spare, cv2.BORDER_REFLECT), box)
+        for row, given in zip(rows, cases, strict=True):
+            for index, call in enumerate(calls):
+                call(*other)
+                start = time.thread_time()
+                call(*given)
+                row[index] = 1000 * (time.thread_time() - start)
+            row[-1] = abs(calls[0](*given) - calls[1](*given)).max()
     columns = "ours, ms", "ONNX Runtime, ms", "times ours", "dlib, ms", "largest gap, pixels"
     print_header("a face", *columns)
-    for name, pictures in (("in its picture", faces), ("in 12 megapixels", large)):
-        cases = [
-            (image, box, {"images": cv2.dnn.blobFromImage(image, 1 / 255), "boxes": box[None]})
-            for image, box in pictures
-        ]
-        calls = (
-            lambda image, box, _: aligner.predict(image, box).points.numpy(),
-            lambda *case: session.run(None, case[2])[0],
-            lambda image, box, _: predictor(image, rectangle(box)),
-        )
-        # One by one, or each would find the processor's caches full of another's weights.
-        ours, theirs, dlibs = (median_times(cases, call)[0] for call in calls)
-        gap = max(abs(calls[0](*case) - calls[1](*case)).max() for case in cases)
-        print_row(name, ours, theirs, f"{theirs / ours:.1f}", dlibs, f"{gap:.3f}")
+    for name, rows in zip(
+        ("in its picture", "in 12 megapixels"), figures.swapaxes(0, 1), strict=True
+    ):
+        ours, theirs, dlibs, _ = np.median(rows, 0)
+        print_row(name, ours, theirs, f"{theirs / ours:.1f}", dlibs, f"{rows[:, -1].max():.3f}")
 
 
 def kinds_of_picture(data: Path) -> Iterator[tuple[str, Iterable[np.ndarray]]]:
