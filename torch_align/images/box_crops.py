@@ -8,7 +8,7 @@ from torch_align.geometry.similarity import Similarity
 from torch_align.images.borders import Border, cut_region
 from torch_align.images.decoding import check_size
 from torch_align.images.picture import Picture, Region
-from torch_align.images.windows import is_traced
+from torch_align.tracing import is_traced
 
 # With this much, a detector's box takes in the forehead and the ears.
 DEFAULT_MARGIN = 0.4

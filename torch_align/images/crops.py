@@ -18,8 +18,8 @@ from torch_align.images.box_crops import box_region, cut_boxes, onto_squares, wi
 from torch_align.images.decoding import check_size
 from torch_align.images.picture import Channels, ImageLike, Picture
 from torch_align.images.warping import warp
-from torch_align.images.windows import is_traced
 from torch_align.threads import own_threads
+from torch_align.tracing import is_traced
 
 
 class Template(NamedTuple):

@@ -9,7 +9,8 @@ from torch.nn.functional import grid_sample, interpolate
 from torch_align.geometry.similarity import Similarity
 from torch_align.images.borders import Border, reflected, reflected_range
 from torch_align.images.picture import Picture
-from torch_align.images.windows import MAX_PIXELS, FlatImages, are_taken_whole, is_traced, size_of
+from torch_align.images.windows import MAX_PIXELS, FlatImages, are_taken_whole, size_of
+from torch_align.tracing import is_traced
 
 # A shrunken part is at most this much longer than its crop's diagonal.
 _SLACK = 10

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch_align.geometry.boxes import MIN_BOX_SIDE, BoxesLike, box_size, box_tensor
 from torch_align.geometry.similarity import fit_similarity
 from torch_align.images.picture import FLOAT_RANGE, Picture
-from torch_align.images.windows import is_traced
 from torch_align.inference.aligner import SMALLEST_MIN_FACE, Aligner
 from torch_align.inference.loader import load
 from torch_align.models import Cascade
@@ -20,6 +19,7 @@ from torch_align.models.landmarker import Images
 from torch_align.names import DEFAULT_MODEL
 from torch_align.ops.precision import without_autocast
 from torch_align.threads import own_threads
+from torch_align.tracing import is_traced
 
 # A distance pulls as hard however small it is, so it fades to nothing between these, in box sizes.
 # The first is above the rounding by which the kernels differ from PyTorch.

@@ -13,11 +13,11 @@ from torch_align.images.picture import Picture
 from torch_align.models.landmarker import Located
 
 # A face that leans more is turned upright first, so that any landmarker can take it.
-_MAX_LEAN = math.radians(15)
+MAX_LEAN = math.radians(15)
 # How far from a face's centre its picture then reaches, in box sizes.
-_REACH = 1.2
+REACH = 1.2
 # A larger face is shrunk to about this many pixels.
-_MAX_SIZE = 400
+MAX_SIZE = 400
 
 
 def locate_rolled(
@@ -30,7 +30,7 @@ def locate_rolled(
 
     `locate` does the same for faces that are nearly upright, and may move their boxes.
     """
-    if rolls is None or not (is_turned := np.cos(rolls) < math.cos(_MAX_LEAN)).any():
+    if rolls is None or not (is_turned := np.cos(rolls) < math.cos(MAX_LEAN)).any():
         return locate(picture, boxes)
     boxes = boxes.copy()
     boxes[~is_turned], located = locate(picture, boxes[~is_turned])
@@ -45,10 +45,10 @@ def locate_rolled(
 def _upright(picture: Picture, box: Array, roll: float) -> tuple[Picture, Array, Array]:
     """The face's surroundings turned upright, its (1, 4) box there, and the (2, 3) map back."""
     size, limits = float(box_size(box)), np.array((picture.width, picture.height))
-    centre, step = (box[:2] + box[2:]) / 2, math.ceil(size / _MAX_SIZE)
-    low = (centre - 1.5 * _REACH * size).clip(0, limits - 1).astype(int)
-    high = (centre + 1.5 * _REACH * size).clip(low + 1, limits).astype(int)
-    pixels, reach = picture.rgb((*low.tolist(), *high.tolist())), math.ceil(_REACH * size / step)
+    centre, step = (box[:2] + box[2:]) / 2, math.ceil(size / MAX_SIZE)
+    low = (centre - 1.5 * REACH * size).clip(0, limits - 1).astype(int)
+    high = (centre + 1.5 * REACH * size).clip(low + 1, limits).astype(int)
+    pixels, reach = picture.rgb((*low.tolist(), *high.tolist())), math.ceil(REACH * size / step)
     pixels = cv2.blur(pixels, (step | 1,) * 2) if step > 2 else pixels
     cos, sin = step * math.cos(roll), step * math.sin(roll)
     back = np.array([[cos, -sin, 0], [sin, cos, 0]])

@@ -19,17 +19,17 @@ from torch_align.geometry.boxes import (
 from torch_align.geometry.schemes import Scheme
 from torch_align.geometry.similarity import fit_similarity, procrustes_mean
 from torch_align.images.picture import Picture
-from torch_align.images.windows import is_traced
 from torch_align.models.landmarker import Images, Landmarker, Located, PortableLandmarker, Scorer
 from torch_align.models.part import check_range, module_list
 from torch_align.models.plan_cache import PlanCache, is_unmodified
 from torch_align.models.registry import register
 from torch_align.models.stage import Stage
 from torch_align.ops import Coverage, Pyramid, build_pyramid, check_faces, kernels_apply
-from torch_align.ops.batched_pyramid import batched_pyramid, regions
+from torch_align.ops.batched_pyramid import batched_pyramid
 from torch_align.ops.plans import HogPlan, Plan
 from torch_align.ops.precision import without_autocast
 from torch_align.ops.pyramid import ImageList, check_images
+from torch_align.tracing import is_traced
 
 _SAME_BOX = [-0.5, -0.5, 0.5, 0.5]
 
@@ -168,10 +168,15 @@ class Cascade(Landmarker):
     def _start_like(self, labels: Tensor) -> Tensor:
         return self.scheme.append_groups(self.mean_shape.to(labels))[: labels.shape[1]]
 
+    @property
+    def moves_detections(self) -> bool:
+        """Whether it was trained from another kind of box than a detector's."""
+        return self.usual_box.tolist() != _SAME_BOX
+
     def from_detections(
         self, picture: Picture, boxes: Array, guide: Callable[[], Landmarker | None]
     ) -> Array:
-        return boxes if self.usual_box.tolist() == _SAME_BOX else self._usual_boxes(picture, boxes)
+        return self._usual_boxes(picture, boxes) if self.moves_detections else boxes
 
     def _usual_boxes(self, picture: Picture, detections: Array) -> Array:
         usual = self.usual_box.float().numpy(force=True).reshape(2, 2)
@@ -263,10 +268,6 @@ class Cascade(Landmarker):
             self.every_stage(pyramid, boxes, start)[-1] if is_plain else self(images, boxes, start)
         )
         return Located(shapes, judge(pyramid, shapes) if judge else None)
-
-    def portable_regions(self) -> Callable[[Tensor, Tensor], Tensor]:
-        coverage = self.coverage
-        return lambda boxes, size: torch.cat(regions(boxes, size, coverage)[:2], 1)
 
     def portable(self) -> PortableLandmarker:
         coverage = self.coverage

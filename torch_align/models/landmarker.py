@@ -196,13 +196,6 @@ class Landmarker(nn.Module):
                 raise ValueError(f"{type(self).__name__} must give {expected} points, not {shape}")
         return torch.cat(parts)
 
-    def portable_regions(self) -> Callable[[Tensor, Tensor], Tensor] | None:
-        """From (N, 4) boxes and a (1, 2) size to the (N, 4) of a picture that it reads, if not all.
-
-        It must give the same points from that region alone.
-        """
-        return None
-
     def portable(self) -> PortableLandmarker:
         """The model as a function that `torch.export` can trace, for N boxes in N or 1 images."""
 

@@ -1,6 +1,6 @@
 """A cascade for things that may lie in any direction, and be of either hand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -157,10 +157,6 @@ class ObjectCascade(Cascade):
             points = self.search(pyramid)
             parts.append(Located(points, judge(pyramid, points) if judge else None))
         return Located.join(parts)
-
-    def portable_regions(self) -> Callable[[Tensor, Tensor], Tensor]:
-        around = super().portable_regions()
-        return lambda boxes, size: around(squares(boxes), size)
 
     def portable(self) -> PortableLandmarker:
         coverage = self.coverage

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from torch_align.arrays import Array
 from torch_align.ops._numba.convolution import CHANNELS, GREY, convolve_pixels, weight_type
 
-__all__ = ["GREY", "SPREAD", "PixelConvolutions", "Wiring"]
+__all__ = ["GREY", "SPREAD", "PixelConvolutions", "Wiring", "codes_of", "rounded_filters"]
 
 # The network's input is (pixel - GREY) / SPREAD.
 SPREAD = 64
@@ -48,7 +48,7 @@ class PixelConvolutions:
     def __init__(self, layers: Sequence[nn.Conv2d | nn.MaxPool2d], wiring: Sequence[Wiring]):
         dtype = weight_type()
         table, weights, affines, depths = [], [], [], [3]
-        codes = [_PIXEL, *(_CLIPPED if wire.clips else _SIGNED for wire in wiring)]
+        codes = codes_of(wiring)
         for index, (layer, wire) in enumerate(zip(layers, [*wiring, Wiring(-1)], strict=True)):
             depth, width = depths[wire.source], 0
             if isinstance(layer, nn.Conv2d):
@@ -72,12 +72,22 @@ class PixelConvolutions:
         return convolve_pixels(np.ascontiguousarray(pixels), margin, *self._arrays)
 
 
+def codes_of(wiring: Sequence[Wiring]) -> list[tuple[float, int]]:
+    """For the pixels and each layer's result: what 1 is in its bytes, and what 0 is."""
+    return [_PIXEL, *(_CLIPPED if wire.clips else _SIGNED for wire in wiring)]
+
+
+def rounded_filters(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """(C, ...) weights as whole numbers from -127 to 127, and each filter's (C, 1, ...) step."""
+    steps = weight.abs().amax([*range(1, weight.ndim)], keepdim=True).clamp_min(1e-30) / 127
+    return (weight / steps).round(), steps
+
+
 def _quantised(layer: nn.Conv2d, depth: int, group: int) -> tuple[Tensor, Tensor, Tensor]:
     """(C, taps, group) whole weights over `depth` channels, with their (C,) steps and biases."""
     assert layer.bias is not None
     spare = -len(layer.weight) % CHANNELS
     rows = pad(layer.weight.permute(0, 2, 3, 1), (0, depth - layer.weight.shape[1])).flatten(2)
     rows = pad(rows, (0, -rows.shape[2] % group, 0, 0, 0, spare)).flatten(1)
-    step = rows.abs().amax(1).clamp_min(1e-30) / 127
-    levels = (rows / step[:, None]).round()
-    return levels.unflatten(1, (-1, group)), step, pad(layer.bias, (0, spare))
+    levels, steps = rounded_filters(rows)
+    return levels.unflatten(1, (-1, group)), steps[:, 0], pad(layer.bias, (0, spare))

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_align.images.windows import is_traced
 from torch_align.ops._numba import kernels_apply
+from torch_align.tracing import is_traced
 
 
 def gradient_kernels_apply(*tensors: Tensor) -> bool:

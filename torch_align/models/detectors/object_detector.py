@@ -14,7 +14,7 @@ from torch_align.models.registry import register
 _PROPOSER = ((16, 5, 5), (32, 3, 2), (32, 3, 1), (32, 3, 1), (32, 1, 1))
 _VERIFIER = ((16, 4, 2), (32, 3, 2), (32, 3, 2), (64, 4, 4))
 # A detector that has seen few objects passes on doubtful candidates, for a judge to settle.
-_BAR, _THRESHOLD, _UNJUDGED = -2.5, 0.05, 0.5
+_BAR, _THRESHOLD, UNJUDGED = -2.5, 0.05, 0.5
 # What the judge's logit counts for beside the detector's, which counts up to the second number.
 _JUDGE_WEIGHT, _SURE = 0.7, 8.0
 # Points that score under this are on nothing, however sure the detector is.
@@ -52,7 +52,7 @@ class ObjectDetector(FaceDetector):
     ) -> Candidates:
         min_face = self.smallest if min_face == DEFAULT_MIN_FACE else min_face
         boxes, scores, _ = super().candidates(picture, min_face, max_faces, is_judged)
-        kept = scores > (0 if is_judged else _UNJUDGED)
+        kept = scores > (0 if is_judged else UNJUDGED)
         return Candidates(boxes[kept], scores[kept])
 
     def select(self, confidence: Tensor, face_logits: Tensor, scores: Tensor) -> Tensor:

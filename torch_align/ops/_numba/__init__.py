@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from torch_align.arrays import Array
-from torch_align.images.windows import is_traced
+from torch_align.tracing import is_traced
 
 
 def kernels_apply(*tensors: Tensor) -> bool:

@@ -13,6 +13,8 @@ from torch_align.ops._numba.compiler import kernel
 X, Y, WIDTH, HEIGHT, ROLL, LOGIT = range(6)
 # Most faces are upright. One that lies on its side or hangs needs a logit this much higher.
 ASTRAY = 1.0
+# A level is fine enough for a close-up if it has this many pixels to each of the close-up's.
+ENOUGH_PIXELS = 0.9
 
 
 @kernel
@@ -69,7 +71,7 @@ def crop_maps(faces: Array, shapes: Array, side: int, size: float) -> tuple[Arra
     for i in range(len(faces)):
         step = math.sqrt(faces[i, WIDTH] * faces[i, HEIGHT]) / size
         for level in range(1, len(shapes)):
-            if step * shapes[level, 1] > 0.9 * shapes[0, 1]:
+            if step * shapes[level, 1] > ENOUGH_PIXELS * shapes[0, 1]:
                 levels[i] = level
         cos, sin = step * math.cos(faces[i, ROLL]), step * math.sin(faces[i, ROLL])
         for axis, (a, b) in enumerate(((cos, -sin), (sin, cos))):
