@@ -2,10 +2,8 @@
 
 import argparse
 import json
-import os
 import sys
 import threading
-import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
@@ -15,7 +13,6 @@ from typing import NamedTuple
 import torch
 from tqdm import tqdm
 
-from torch_align import __version__
 from torch_align.cli.inputs import (
     NAME_IT,
     OVERLAY_SUFFIX,
@@ -23,20 +20,20 @@ from torch_align.cli.inputs import (
     Inputs,
     has_picture_suffix,
 )
-from torch_align.cli.journal import Entry, Journal, stamp_of
+from torch_align.cli.journal import Entry, stamp_of
 from torch_align.cli.options import load_aligner
+from torch_align.cli.resuming import journal_for
 from torch_align.cli.summary import Summary
 from torch_align.cli.workers import map_forked
 from torch_align.formats.labels.layouts import WRITERS
 from torch_align.formats.labels.results import Record, Writer, records_of_each
-from torch_align.formats.model_card import fingerprint
 from torch_align.geometry.faces import Faces
 from torch_align.images.decoding import IMAGE_SUFFIXES
 from torch_align.images.drawing import draw, save_picture
 from torch_align.images.kinds import VIDEO_SUFFIXES, kind_of
 from torch_align.images.picture import Picture
 from torch_align.images.video import is_animation
-from torch_align.inference.aligner import Aligner, check_limits
+from torch_align.inference.aligner import check_limits
 from torch_align.threads import map_ahead, threads_for
 
 # Each worker holds a decoded picture and the detector's maps of it.
@@ -47,8 +44,6 @@ _MIN_FOR_A_PROCESS = 50
 _MAX_BATCH = 16
 # These are done before the fork, so that the kernels are loaded once, and not by every worker.
 _WARM_UP = 4
-# Options that change no record.
-_NOT_SETTINGS = ("inputs", "output", "review_count", "run")
 
 
 def check_folder(option: str, folder: Path | None) -> None:
@@ -124,7 +119,7 @@ class PictureJob:
     def run(self) -> int:
         """Returns the exit status."""
         summary, resume = self.summary, "run the same command again to go on"
-        with self._journal() as self.journal:
+        with journal_for(self.options, self.inputs, self.kind, self.aligner) as self.journal:
             try:
                 self.work()
             except BaseException as error:
@@ -144,19 +139,6 @@ class PictureJob:
             labels += filter(None, [getattr(self.options, "review", None)])
             _say(kept + "".join(f"; first move {path} away" for path in labels))
         return 1 if summary.failed else 0
-
-    def _journal(self) -> Journal:
-        options, output = self.options, self.options.output
-        # A camera's frames cannot be had again, so its partial file must never be cleared away.
-        if output is None or any(isinstance(video, int) for video in self.inputs.videos):
-            return Journal(None, 0, ())
-        folders = [getattr(options, name, None) for name in ("draw", "crops", "review")]
-        output = output.resolve()
-        name = os.fsencode(output.name)
-        path = output.parent / f".{output.name if len(name) < 200 else zlib.crc32(name)}.journal"
-        if self.kind == "pts":
-            path, folders = output / ".journal", [*folders, output]
-        return Journal(path, _settings(options, self.aligner), filter(None, folders))
 
     def work(self) -> None:
         """All that is done while the journal is held."""
@@ -182,7 +164,7 @@ class PictureJob:
             paths = [path for path in paths if path not in kept]
             _say(f"{len(kept)} pictures already have labels in {writer.output}, which are kept")
         done = set() if journal.is_new else set(filter(self._is_finished, paths))
-        notes = ((path, entry.notes) for path in done if (entry := journal.entry(path)))
+        notes = ((path, old.notes) for path in done if (old := journal.entry(path)))
         done -= set(self.wanted_again(notes))
         if done:
             _say(f"resuming: {len(done):,} of {len(paths):,} files are done")
@@ -365,16 +347,3 @@ def _crops_of(record: Record) -> dict[str, str | None]:
 
 def _points_of(record: Record) -> list[object]:
     return [face["points"] for face in record["faces"]]
-
-
-def _settings(options: argparse.Namespace, aligner: Aligner) -> int:
-    """A checksum of the library's version, the options, the model, and other files that count."""
-    values = sorted((key, each) for key, each in vars(options).items() if key not in _NOT_SETTINGS)
-    # YuNet's weights are not in a module, and neither is the code of a user's parts.
-    names = [options.detector, getattr(options, "template", None)]
-    for name in options.imports:
-        module = sys.modules.get(Path(name).stem if name.endswith(".py") else name)
-        names.append(getattr(module, "__file__", None))
-    files = [zlib.crc32(Path(name).read_bytes()) for name in names if name and Path(name).is_file()]
-    parts = [fingerprint(part) for part in aligner.children()]
-    return zlib.crc32(ascii((__version__, values, files, parts)).encode())

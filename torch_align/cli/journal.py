@@ -147,7 +147,7 @@ class Journal:
         entry = self.entry(source)
         if entry is None or entry.errors or entry.name != name:
             return False
-        files = {source: entry.stamp, **entry.written}
+        files = {os.fspath(source): entry.stamp, **entry.written}
         return all(stamp and stamp == stamp_of(path) for path, stamp in files.items())
 
     def records(self, source: str | Path) -> Iterator[Record]:

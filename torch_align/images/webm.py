@@ -152,7 +152,9 @@ def _encoded(rgb: Array) -> bytes:
 
 
 def _opening(name: str, length: int) -> bytes:
-    return _IDS[name].to_bytes(4).lstrip(b"\0") + (2**56 + length).to_bytes(8)
+    # Programs that know a file by its first bytes expect short lengths in the short form.
+    count = 1 if length < 127 else 8
+    return _IDS[name].to_bytes(4).lstrip(b"\0") + (2 ** (7 * count) + length).to_bytes(count)
 
 
 def _elements(**values: bytes | int) -> bytes:

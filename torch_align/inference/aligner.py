@@ -22,10 +22,11 @@ from torch_align.images.picture import Channels, ImageLike, Picture
 from torch_align.images.video import Video
 from torch_align.inference.adapting import adapt
 from torch_align.inference.detectors import DetectorLike, as_detector, is_shipped
+from torch_align.inference.lookout import DETECT_EVERY
 from torch_align.inference.reduced import Reduced
 from torch_align.inference.rolled import locate_rolled
 from torch_align.inference.several import is_one_image, map_images
-from torch_align.inference.tracking import DETECT_EVERY, Tracker
+from torch_align.inference.tracking import Tracker
 from torch_align.models import Adapted, Detector, Judge, Landmarker, NoDetector
 from torch_align.models.adapted import check_base
 from torch_align.models.detectors.base import DEFAULT_MIN_FACE, Candidates, Detections

@@ -169,5 +169,5 @@ def _best_logit(
 def _outside(faces: Array, boxes: Array, min_face: float) -> Array:
     """The candidates that are large enough, and whose centres are in none of (N, 2, 2) boxes."""
     centres = faces[:, None, :2]
-    is_inside = ((centres > boxes[:, 0]) & (centres < boxes[:, 1])).all(2).any(1)
+    is_inside = np.any(((centres > boxes[:, 0]) & (centres < boxes[:, 1])).all(2), 1)
     return faces[~is_inside & is_large(faces[:, 2:ROLL].max(1), min_face)]

@@ -3,8 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -15,10 +14,18 @@ from torch_align.geometry.faces import FACE, Faces
 from torch_align.geometry.head import head_of
 from torch_align.images.picture import Channels, ImageLike, Picture
 from torch_align.inference.likeness import Likeness
-from torch_align.inference.lookout import DETECT_EVERY as DETECT_EVERY
 from torch_align.inference.lookout import Lookout, Schedule
 from torch_align.inference.rolled import locate_rolled
 from torch_align.inference.smoothing import Smoother
+from torch_align.inference.tracks import (
+    ID_FRAMES,
+    ID_SECONDS,
+    SAME_FACE,
+    SAME_PLACE,
+    Place,
+    Track,
+    square,
+)
 from torch_align.models.detectors.base import Detector
 from torch_align.models.detectors.face_detector import FaceDetector
 from torch_align.models.judge import Judge
@@ -28,16 +35,8 @@ from torch_align.threads import own_threads
 
 # A face is lost when the judge's logit that the points are on one falls under this.
 _LOST_LOGIT = -1.0
-# A lost face's id is kept for this many seconds and this many frames, whichever is longer.
-_ID_SECONDS, _ID_FRAMES = 2.0, 30
 # Frames without times are taken to come this fast, so that a second is never cut short.
 _HIGHEST_RATE = 120
-# Faces whose centres are within this share of the larger one's size are the same.
-_SAME_FACE, _SAME_PLACE = 0.3, 1.0
-# A face that comes back is no more than this many times as large, or as small.
-_SAME_SIZE = 2.0
-# A face's pace is averaged over this many seconds and this many frames, whichever is longer.
-_PACE_SECONDS, _PACE_FRAMES = 0.3, 8
 # Where no more faces are looked for, each one's likeness is checked this often, in seconds. One
 # that has changed is looked for at its old place, for so long, once it is so many sizes away.
 _CHECK_SECONDS, _RECALL_SECONDS, _CLEAR = 0.2, 3.0, 0.6
@@ -56,80 +55,6 @@ class FaceFinder(Protocol):
     def locate(self, picture: Picture, boxes: Array, starts: Array | None) -> Located: ...
 
     def as_faces(self, picture: Picture, boxes: Array, located: Located) -> Faces: ...
-
-
-class _Place(NamedTuple):
-    """Where a face was in a frame, and how far it moved a frame."""
-
-    centre: complex
-    size: float
-    frame: int
-    clock: float
-    pace: complex = 0j
-
-    def distance(self, other: "_Place") -> float:
-        return abs(self.centre - other.centre) / max(self.size, other.size)
-
-    def surprise(self, later: "_Place") -> float:
-        """How far, in sizes, a face is from the way that this one was going."""
-        way, move = self.pace * (later.frame - self.frame), later.centre - self.centre
-        share = min(max((move / way).real, 0), 1) if way else 0
-        return abs(move - share * way) / max(self.size, later.size)
-
-    def growth(self, other: "_Place") -> float:
-        return abs(math.log(other.size / self.size))
-
-    @property
-    def box(self) -> list[float]:
-        return _square(self.centre, self.size / 2)
-
-
-@dataclass(eq=False)
-class _Track:
-    """One face. Its shape is that of the points which a judge reads.
-
-    `trusted` is its last place with good points: what covers a face first drags its points along.
-    """
-
-    id: int
-    smoothers: list[Smoother]
-    shape: Array
-    place: _Place
-    trusted: _Place
-    confidence: float
-    born_in: int
-    proven_in: int = 0  # The first frame in which its points were good.
-    doubted: int = 0  # The frames in which they have been poor since they last were.
-    velocity: complex = 0j
-    steps: int = 0
-    recognised: tuple[Likeness, _Place] | None = None
-
-    def move(self, shape: Array, place: _Place, is_good: bool) -> None:
-        if place.frame > self.place.frame:
-            self.velocity = place.centre - self.place.centre
-        self.shape, self.place, trusted = shape, place, self.trusted
-        frames, self.doubted = place.frame - trusted.frame, 0 if is_good else self.doubted + 1
-        self.proven_in = self.proven_in or place.frame * is_good
-        if not frames:
-            self.trusted = _Place(*place[:-1], trusted.pace)
-        elif is_good or not self.proven_in or self.doubted > _ID_FRAMES:
-            self.steps += frames
-            change = (place.centre - trusted.centre) / frames - trusted.pace
-            share = min(frames / _PACE_FRAMES, (place.clock - trusted.clock) / _PACE_SECONDS, 1)
-            weight = max(share, frames / self.steps)
-            self.trusted = _Place(*place[:-1], trusted.pace + weight * change)
-
-    def doubt(self, place: _Place) -> float:
-        """How unlike this face's way, and its size, another place is."""
-        trusted = self.trusted
-        expected = trusted.centre + trusted.pace * (place.frame - trusted.frame)
-        astray = min(abs(place.centre - expected) / trusted.size, 2) / 4
-        return trusted.surprise(place) + astray + trusted.growth(place)
-
-    def may_be_at(self, place: _Place) -> bool:
-        places = self.trusted, self.place
-        is_near = any(each.surprise(place) < _SAME_PLACE for each in places)
-        return is_near and any(each.growth(place) < math.log(_SAME_SIZE) for each in places)
 
 
 class Tracker:
@@ -155,8 +80,8 @@ class Tracker:
         self._plan_searches()
         self._boxes = box_array(boxes) if boxes is not None and len(boxes) else None
         self._scheme = aligner.landmarker.judged_scheme
-        self._live: list[_Track] = []
-        self._lost: list[_Track] = []
+        self._live: list[Track] = []
+        self._lost: list[Track] = []
         self._frame, self._clock, self._next_check = 0, 0.0, 0.0
         self._time: float | None = None
         self._nothing: Located | None = None
@@ -227,7 +152,7 @@ class Tracker:
                 self._take_over_id(track)
         return parts or [self._no_faces(picture)]
 
-    def _take_over_id(self, track: _Track) -> None:
+    def _take_over_id(self, track: Track) -> None:
         """A face that was still half hidden when it was found may prove to be a lost one."""
         place = track.place
         unseen = (each for each in self._lost if each.trusted.frame < track.born_in)
@@ -241,8 +166,8 @@ class Tracker:
         self._lost = [
             track
             for track in self._lost
-            if self._clock - track.place.clock <= _ID_SECONDS
-            or self._frame - track.place.frame <= _ID_FRAMES
+            if self._clock - track.place.clock <= ID_SECONDS
+            or self._frame - track.place.frame <= ID_FRAMES
         ]
         followed = [track.place.box for track in self._live]
         missing = [track.trusted.box for track in self._lost if track.proven_in]
@@ -254,13 +179,13 @@ class Tracker:
             self._nothing = self.aligner.locate(picture, boxes, None)
         return self.aligner.as_faces(picture, boxes, self._nothing)
 
-    def _follow(self, picture: Picture, tracks: list[_Track], min_logit: float) -> Faces:
+    def _follow(self, picture: Picture, tracks: list[Track], min_logit: float) -> Faces:
         """Locate each face from where it should be. Those over `min_logit` live on."""
         placed = [(track, *self._start(track)) for track in tracks]
         placed = [each for each in placed if _is_on(picture, each[1])]
         if not placed:
             return self._no_faces(picture)
-        tracks, corners, shapes = zip(*placed, strict=True)
+        tracks, corners, shapes = map(list, zip(*placed, strict=True))
         boxes, starts, rolls = np.array(corners, np.float32), None, None
         if self._mean is not None:
             starts = _real(shapes)
@@ -283,7 +208,7 @@ class Tracker:
         kept: list[int] = []
         taken = [track.place for track in self._live]
         for i in order:
-            if all(places[i].distance(other) >= _SAME_FACE for other in taken):
+            if all(places[i].distance(other) >= SAME_FACE for other in taken):
                 tracks[i].move(found[i], places[i], min(logits[i]) > 0)
                 taken.append(places[i])
                 kept.append(i)
@@ -292,11 +217,11 @@ class Tracker:
         faces = self.aligner.as_faces(picture, boxes, located)
         return faces if len(kept) == len(boxes) else faces[kept]
 
-    def _place(self, shape: Array, box: Sequence[float]) -> _Place:
+    def _place(self, shape: Array, box: Sequence[float]) -> Place:
         size = ((box[2] - box[0]) * (box[3] - box[1])) ** 0.5
-        return _Place(complex(shape.sum()) / len(shape), size, self._frame, self._clock)
+        return Place(complex(shape.sum()) / len(shape), size, self._frame, self._clock)
 
-    def _start(self, track: _Track) -> tuple[list[float], Array | None]:
+    def _start(self, track: Track) -> tuple[list[float], Array | None]:
         """A box, and in its units the mean shape fitted to the last result.
 
         A cascade that started from its own last result would drift.
@@ -308,41 +233,41 @@ class Tracker:
         turn, spread = complex(np.vdot(self._mean, shape)), float(np.vdot(shape, shape).real)
         turn, half = turn / (abs(turn) or 1), spread**0.5 / self._radius / 2
         centre = track.place.centre + track.velocity - 2 * half * turn * self._middle
-        return _square(centre, half), turn * self._start_shape
+        return square(centre, half), turn * self._start_shape
 
-    def _sightings(self, faces: Faces) -> list[tuple[Array, _Place, float]]:
+    def _sightings(self, faces: Faces) -> list[tuple[Array, Place, float]]:
         columns = _complex(faces.judged.points), faces.boxes.tolist(), faces.confidence.tolist()
         return [(s, self._place(s, box), c) for s, box, c in zip(*columns, strict=True)]
 
-    def _track(self, sighting: tuple[Array, _Place, float], old: _Track | None = None) -> _Track:
+    def _track(self, sighting: tuple[Array, Place, float], old: Track | None = None) -> Track:
         shape, place, confidence = sighting
         if old is None:
             smoothers = [Smoother(self.aligner.landmarker.scheme), Smoother(self._scheme)]
-            return _Track(next(self._ids), smoothers, shape, place, place, confidence, self._frame)
+            return Track(next(self._ids), smoothers, shape, place, place, confidence, self._frame)
         old.shape, old.place, old.confidence, old.velocity = shape, place, confidence, 0j
         if not self._has_judge:
             old.move(shape, place, True)
         return old
 
-    def _given(self, picture: Picture, boxes: Array) -> list[_Track]:
+    def _given(self, picture: Picture, boxes: Array) -> list[Track]:
         for index, box in enumerate(boxes.tolist()):
             check_box(box, picture.width, picture.height, f"box {index}")
         faces = self.aligner.as_faces(picture, boxes, self.aligner.locate(picture, boxes, None))
         return [self._track(sighting) for sighting in self._sightings(faces)]
 
-    def _detect(self, picture: Picture) -> tuple[Faces, list[_Track]]:
+    def _detect(self, picture: Picture) -> tuple[Faces, list[Track]]:
         """The faces that are new, or back again."""
         faces = self.aligner.find(picture, self.min_face)
         sightings, kept = self._sightings(faces), []
         for index, (_, place, confidence) in enumerate(sightings):
-            same = [track for track in self._live if track.place.distance(place) < _SAME_FACE]
+            same = [track for track in self._live if track.place.distance(place) < SAME_FACE]
             for track in same:
                 track.confidence = confidence
             kept += [index] * (not same)
         # The likeliest pairs first, so that no face takes its neighbour's id.
         choices = ((sightings[i][1], i, track) for i in kept for track in self._lost)
         pairs = [(t.doubt(place), i, t) for place, i, t in choices if t.may_be_at(place)]
-        back: dict[int, _Track] = {}
+        back: dict[int, Track] = {}
         for _, index, track in sorted(pairs, key=lambda pair: pair[0]):
             if index not in back and track not in back.values():
                 back[index] = track
@@ -351,7 +276,7 @@ class Tracker:
         kept = sorted(kept, key=lambda index: index not in back)[:room]
         return faces[kept], [self._track(sightings[index], back.get(index)) for index in kept]
 
-    def _check_likeness(self, picture: Picture, track: _Track) -> None:
+    def _check_likeness(self, picture: Picture, track: Track) -> None:
         """A face that is not followed takes the points with it as it passes. Bring them back."""
         box = track.place.box
         if track.recognised is None or self._clock - track.recognised[1].clock > _RECALL_SECONDS:
@@ -364,8 +289,8 @@ class Tracker:
             best = likeness.correlation(picture, box)
             for sighting in self._sightings(self.aligner.find(picture, self.min_face)):
                 place = sighting[1]
-                is_free = all(place.distance(each.place) >= _SAME_FACE for each in self._live)
-                is_near = is_free and last.surprise(place) < _SAME_PLACE
+                is_free = all(place.distance(each.place) >= SAME_FACE for each in self._live)
+                is_near = is_free and last.surprise(place) < SAME_PLACE
                 if is_near and (correlation := likeness.correlation(picture, place.box)) > best:
                     best, track.trusted = correlation, last
                     self._track(sighting, track)
@@ -397,10 +322,6 @@ class Tracker:
 def _like(values: Array, other: torch.Tensor) -> torch.Tensor:
     tensor = torch.from_numpy(values)
     return tensor if other.is_cpu else tensor.to(other.device)
-
-
-def _square(centre: complex, half: float) -> list[float]:
-    return [centre.real - half, centre.imag - half, centre.real + half, centre.imag + half]
 
 
 def _complex(points: torch.Tensor) -> Array:

@@ -13,11 +13,9 @@ from torch.nn.functional import avg_pool2d, pad
 from torch_align.geometry.boxes import box_centre, box_size
 from torch_align.images.picture import LUMA
 from torch_align.images.windows import MAX_PIXELS, FlatImages, are_taken_whole, size_of
+from torch_align.ops._numba.cascade import MAX_POWER
 from torch_align.ops.levels import Coverage, Pyramid, finite
 from torch_align.tracing import is_traced
-
-# A face's finest level is at most this many halvings down: 20,000 pixels across, for face68.
-_MAX_POWER = 7
 
 
 class GivenLevels(NamedTuple):
@@ -56,7 +54,7 @@ def batched_pyramid(
     """The pyramids of (N, 4) boxes in N (C, H, W) images. A trace may give one for all."""
     if isinstance(images, GivenLevels):
         return images.pyramid(boxes, cover)
-    faces, count = torch.arange(boxes.shape[0], device=boxes.device), _MAX_POWER + cover.depth
+    faces, count = torch.arange(boxes.shape[0], device=boxes.device), MAX_POWER + cover.depth
     if isinstance(images, Tensor) and are_taken_whole(images):
         size, rows = size_of(images), faces.clamp_max(images.shape[0] - 1)
         start, stop, powers = regions(boxes, size, cover)
@@ -89,7 +87,7 @@ def regions(boxes: Tensor, sizes: Tensor, cover: Coverage) -> tuple[Tensor, Tens
     boxes = finite(boxes)
     size, centres = finite(box_size(boxes)).unsqueeze(1), box_centre(boxes)
     gain = cover.gain.to(boxes) if isinstance(cover.gain, Tensor) else cover.gain
-    finest = (size * (cover.finest * gain)).log2().round().clamp(0, _MAX_POWER)
+    finest = (size * (cover.finest * gain)).log2().round().clamp(0, MAX_POWER)
     block = (finest + (cover.depth - 1)).exp2().round()
     reach = (boxes[:, 2:] - boxes[:, :2]).maximum(size) / 2 + cover.margin * size
     last = ((sizes - 1) / block).floor()

@@ -35,7 +35,7 @@ def detector_graph(detector: FaceDetector) -> onnx.ModelProto:
 
     def add_image(index: Value, done: Value) -> list[Value]:
         found = _searched(detector, (images[index[None]] * 255).round(), DEFAULT_MIN_FACE, True)
-        both = done, torch.cat((found.boxes, found.scores[:, None]), 1)[None]
+        both: Any = done, torch.cat((found.boxes, found.scores[:, None]), 1)[None]
         most = both[0].lengths(1).maximum(both[1].lengths(1))
         spare = [(most - each.lengths(1)) * [0, 0, 0, 0, 1, 0] for each in both]
         return [torch.cat([a.apply("Pad", b) for a, b in zip(both, spare, strict=True)])]

@@ -1,7 +1,7 @@
 """An ONNX graph as it is being written, with its loops and branches."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import count
+from itertools import count, starmap, zip_longest
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -127,7 +127,7 @@ class Graph:
         self._scopes.append(_Scope())
         # ONNX wants each output made inside.
         results = [each.apply("Identity") for each in write()]
-        outputs = [*map(_described, results, shapes or [None] * len(results))]
+        outputs = [*starmap(_described, zip_longest(results, shapes or ()))]
         return _pruned(self._scopes.pop(), [], outputs), [each.kind for each in results]
 
 
