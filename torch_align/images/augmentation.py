@@ -17,6 +17,11 @@ from torch_align.images.picture import Picture
 # An augmented face's picture is this many box sizes across.
 _CANVAS = 2.0
 _MESH = 32
+# The x and y of the mesh's nodes, in sides of the picture from its middle.
+_NODES = (np.indices((_MESH + 2, _MESH + 2), np.float32)[::-1].reshape(2, -1) - 0.5) / _MESH - 0.5
+# How fast the face's dome falls off with the squares of x and y.
+_DOME = np.array([-5, -2.5], np.float32)
+_GREYS = np.linspace(0, 1, 256)
 
 
 class Example(NamedTuple):
@@ -74,14 +79,17 @@ def degrade(
 ) -> Array:
     """uint8 pixels under other lighting and, three times in ten each, blurred and noisy."""
     if blur and random.random() < 0.3:
-        pixels = cv2.GaussianBlur(pixels, (0, 0), random.uniform(0.3, 1) * blur)
+        # Three times as fast as `GaussianBlur`, whose 8-bit path is exact to the bit.
+        spread = random.uniform(0.3, 1) * blur
+        bell = cv2.getGaussianKernel(round(6 * spread + 1) | 1, spread, cv2.CV_32F)
+        pixels = cv2.sepFilter2D(pixels, -1, bell, bell)
     if gamma:
         contrast = 1 - gamma * random.random() ** 2
-        curve = np.linspace(0, 1, 256) ** math.exp(random.uniform(-gamma, gamma)) * contrast
+        curve = _GREYS ** math.exp(random.uniform(-gamma, gamma)) * contrast
         curve += (1 - contrast) * random.random() ** 2
         pixels = cv2.LUT(pixels, np.rint(255 * curve).astype(np.uint8))
     if noise and random.random() < 0.3:
-        grain = random.integers(0, 256, pixels.shape, np.uint8)
+        grain = np.frombuffer(random.bytes(pixels.size), np.uint8).reshape(pixels.shape)
         gain = random.uniform(0, noise) / math.sqrt(256**2 / 12)
         pixels = cv2.addWeighted(pixels, 1, grain, gain, -127.5 * gain)
     return pixels
@@ -158,7 +166,7 @@ class Augmentation:
         """
         if self.blink and random.random() < self.blink:
             face = Example(*shut_eyes(face.pixels, face.points, scheme, random), face.box)
-        size = math.exp(random.uniform(*np.log(self.sizes)))
+        size = math.exp(random.uniform(*map(math.log, self.sizes)))
         flip = self.mirror and scheme.can_mirror and random.random() < 0.5
         behind = other if other is not None and random.random() < 2 * self.clutter else None
         pixels, points, box = self._warp(face, size, flip, behind, random)
@@ -172,7 +180,8 @@ class Augmentation:
         if random.random() < self.occlusion:
             masks.append(occlude(pixels, size, random))
         for mask in masks:
-            x, y = np.nan_to_num(points).round().clip(0, len(mask) - 1).astype(int).T
+            # Unlike `clip`, these turn NaN into a number.
+            x, y = np.fmin(np.fmax(points, 0), len(mask) - 1).round().astype(int).T
             covered = np.where(mask[y, x], 1, covered)
         pixels = degrade(pixels, random, self.gamma, self.blur * size, self.noise)
         return Example(pixels, points, box), covered.astype(np.float32)
@@ -185,55 +194,55 @@ class Augmentation:
         behind: Array | None,
         random: np.random.Generator,
     ) -> Example:
-        centre, sides = (face.box[:2] + face.box[2:]) / 2, face.box[2:] - face.box[:2]
-        old_size = math.sqrt(sides.prod())
+        # NumPy's cost per call is most of this. So single numbers are Python's, and positions are
+        # (2, N) float32, whose long rows and sines are many times as fast.
+        left, top, right, bottom = face.box.tolist()
+        centre = np.array([[left + right], [top + bottom]], np.float32) / 2
+        width, height = right - left, bottom - top
+        old_size = math.sqrt(width * height)
         angle = math.radians(random.normal(0, self.roll))
         aspect = math.exp(random.normal(0, self.stretch) / 2)
-        rotation = np.array(
-            [[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]]
-        )
-        # From the upright face, in box sizes from its centre, to the new picture.
-        forward = np.diag([-aspect if flip else aspect, 1 / aspect]) @ rotation * size
-        side = round(_CANVAS * max(size, size * sides.max() / old_size / 1.3))
+        cos, sin = math.cos(angle), math.sin(angle)
+        across, down = size * (-aspect if flip else aspect), size / aspect
+        # From the upright face, in box sizes from its centre, to the new picture; and back.
+        forward = np.array([[cos * across, sin * across], [-sin * down, cos * down]])
+        back = np.array([[cos / across, -sin / down], [sin / across, cos / down]])
+        side = round(_CANVAS * max(size, size * max(width, height) / old_size / 1.3))
         middle = (side - 1) / 2
         displacement = self._displacement(random)
 
-        ticks = (np.arange(_MESH + 2) - 0.5) * side / _MESH - 0.5 - middle
-        mesh = np.stack(np.meshgrid(ticks, ticks), -1) @ np.linalg.inv(forward)
+        mesh = (back * side).T.astype(np.float32) @ _NODES
         source = (mesh - displacement(mesh)) * old_size + centre
         backdrop = None if behind is None else piece(behind, side, random)
-        pixels = _remap(face.pixels, source.astype(np.float32), side, backdrop)
+        pixels = _remap(face.pixels, source.reshape(2, _MESH + 2, -1), side, backdrop)
 
         # The picture needs the warp backwards and the points need it forwards: invert it.
-        points = original = (face.points - centre) / old_size
+        points = original = (face.points.T.astype(np.float32, order="C") - centre) / old_size
         for _ in range(6):
             points = original + displacement(points)
-        half = sides / old_size * (aspect, 1 / aspect) * size / 2
-        box = np.concatenate((middle - half, middle + half))
-        return Example(
-            pixels, (points @ forward + middle).astype(np.float32), box.astype(np.float32)
-        )
+        x, y = width * abs(across) / old_size / 2, height * down / old_size / 2
+        box = np.array([middle - x, middle - y, middle + x, middle + y], np.float32)
+        return Example(pixels, (points.T @ forward + middle).astype(np.float32), box)
 
     def _displacement(self, random: np.random.Generator) -> Callable[[Array], Array]:
-        slide = np.radians(random.normal(0, self.turn, 2).clip(-30, 30)) * (0.45, 0.3)
-        waves, phases = random.normal(0, 3, (2, 4)), random.uniform(0, 2 * math.pi, 4)
-        heights = random.normal(0, self.bend / math.sqrt(2), (4, 2))
+        turn = np.clip(random.normal(0, self.turn, (2, 1)), -30, 30)
+        slide = (np.radians(turn) * [[0.45], [0.3]]).astype(np.float32)
+        waves = random.normal(0, 3, (2, 4)).T.astype(np.float32)
+        phases = random.uniform(0, 2 * math.pi, (4, 1)).astype(np.float32)
+        heights = random.normal(0, self.bend / math.sqrt(2), (4, 2)).T.astype(np.float32)
 
         def displacement(xy: Array) -> Array:
-            # In float32, where NumPy's sines are ten times as fast.
-            flat = xy.reshape(-1, 2)
-            dome = np.exp(np.square(flat) @ [[-5.0], [-2.5]], dtype=np.float32)
-            bends = np.sin(flat @ waves + phases, dtype=np.float32) @ heights
-            return ((dome - 0.4) * slide + bends).reshape(xy.shape)
+            dome = np.exp(_DOME.dot(xy * xy)) - 0.4
+            return dome * slide + heights.dot(np.sin(waves.dot(xy) + phases))
 
         return displacement
 
 
 def _remap(pixels: Array, mesh: Array, side: int, backdrop: Array | None) -> Array:
-    """Warp by a coarse mesh of source positions that reaches half a cell past each edge."""
+    """Warp by a coarse mesh of source x and y that reaches half a cell past each edge."""
     scale = _MESH / side
     grow = np.array([[scale, 0, scale / 2 + 0.5], [0, scale, scale / 2 + 0.5]])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    xs, ys = (cv2.warpAffine(part, grow, (side, side), flags=flags) for part in cv2.split(mesh))
+    xs, ys = (cv2.warpAffine(part, grow, (side, side), flags=flags) for part in mesh)
     border = cv2.BORDER_REPLICATE if backdrop is None else cv2.BORDER_TRANSPARENT
     return cv2.remap(pixels, xs, ys, cv2.INTER_LINEAR, backdrop, border)
