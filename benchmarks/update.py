@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from common import parser, print_header, print_row
-from kinds import KINDS, masks
+from kinds import KINDS
 from torchvision.ops import box_iou
 
 import torch_align
@@ -19,8 +19,9 @@ from torch_align.geometry.boxes import extent
 from torch_align.geometry.errors import normalised_errors
 from torch_align.images.augmentation import Example
 from torch_align.images.picture import Picture
+from torch_align.models import TaughtDetector
 
-UPDATES, SCENES = 20, 100
+SCENES = 100
 
 
 def examples(faces: list[LabelledFace]) -> list[Example]:
@@ -57,41 +58,46 @@ def in_scenes(aligner: torch_align.Aligner, scenes: list[Scene]) -> str:
 
 
 def updated(model: str, *parts: list[Example]) -> tuple[torch_align.Aligner, float]:
-    """The model after an update with each part, and the seconds that they took."""
-    aligner, start = torch_align.load(model), time.perf_counter()
+    """The model after an update with each part, and the CPU seconds that they took."""
+    aligner, start = torch_align.load(model), time.process_time()
     for faces in parts:
         aligner.update(*zip(*faces, strict=True))
-    return aligner, time.perf_counter() - start
+    return aligner, time.process_time() - start
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--faces", type=int, default=100, help="how many are learned from")
+    kinds = {kind.__name__: kind for kind in KINDS}
+    add = options.add_argument
+    add("--faces", type=int, default=100, help="how many are learned from")
+    add("--kinds", nargs="+", choices=kinds, default=list(kinds))
+    add("--updates", type=int, default=1, help="how many updates the faces are shared among")
+    add("--detection", action="store_true", help="also score what `predict` finds")
     arguments = options.parse_args()
-    scenes = Source(str(arguments.data / "more/wider")).scenes("validation")
-    scenes = scenes[:: len(scenes) // SCENES][:SCENES]
     data = FaceSet(arguments.data / "300w")
     validation, test = data.split("validation"), examples(data.split("test"))
     chosen = np.random.default_rng(0).permutation(len(validation))[: arguments.faces]
-    new, model = (
-        examples([validation[index] for index in chosen]),
-        torch_align.load(arguments.model),
-    )
+    new = examples([validation[index] for index in chosen])
+    model, detection = torch_align.load(arguments.model), ()
     print(f"{arguments.model} on the ordinary test faces: {error(model, test):.2f}")
-    print(f"In ordinary scenes, recall and false faces a scene: {in_scenes(model, scenes)}")
+    if arguments.detection:
+        scenes = Source(str(arguments.data / "more/wider")).scenes("validation")
+        scenes = scenes[:: len(scenes) // SCENES][:SCENES]
+        print(f"In ordinary scenes, recall and false faces a scene: {in_scenes(model, scenes)}")
+        detection = "found before", "found after", "ordinary scenes after"
+    updated(arguments.model, new[:1])  # So that no row pays for loading the kernels.
 
-    detection = "found before", "found after", "ordinary scenes after"
-    print_header("kind", "before", "after", "ordinary faces after", *detection, "seconds")
-    for kind in KINDS:
-        taught, exam = painted(new, kind, seed=0), painted(test, kind, seed=1)
-        runs = {kind.__name__.replace("_", " "): [taught]}
-        if kind is masks:
-            runs[f"masks, in {UPDATES} updates"] = [taught[i::UPDATES] for i in range(UPDATES)]
-        for name, parts in runs.items():
-            aligner, seconds = updated(arguments.model, *parts)
-            errors = error(model, exam), error(aligner, exam), error(aligner, test)
-            shares = found(model, exam), found(aligner, exam), in_scenes(aligner, scenes)
-            print_row(name, *errors, *shares, f"{seconds:.0f}")
+    costs = "CPU seconds", "detector taught"
+    print_header("kind", "before", "after", "ordinary faces after", *costs, *detection)
+    for name in arguments.kinds:
+        taught, exam = painted(new, kinds[name], seed=0), painted(test, kinds[name], seed=1)
+        parts = [taught[first :: arguments.updates] for first in range(arguments.updates)]
+        aligner, seconds = updated(arguments.model, *parts)
+        cells = [error(model, exam), error(aligner, exam), error(aligner, test), f"{seconds:.1f}"]
+        cells.append("yes" if isinstance(aligner.detector, TaughtDetector) else "no")
+        if detection:
+            cells += found(model, exam), found(aligner, exam), in_scenes(aligner, scenes)
+        print_row(name.replace("_", " "), *cells)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from torch import nn
 
 from torch_align import HOG, Cascade, DeltaR, Linear, Stage
 from torch_align.solvers import NormalEquations, RidgeSolver
-from torch_align.solvers.statistics import add_to_gram, summarise
+from torch_align.solvers.statistics import add_to_gram, summarise, summarise_samples
 
 
 def problem(seed, inputs=None, outputs=None):
@@ -130,3 +130,18 @@ def test_low_rank_statistics_keep_the_mean_the_variances_and_the_largest_directi
     torch.testing.assert_close(rebuilt.tril(), equations.gram.tril() / 4000, atol=0.01, rtol=0)
     drawn = statistics.sample(50_000, torch.Generator().manual_seed(0))
     torch.testing.assert_close(drawn.T.cov(), x.T.cov(), atol=0.1, rtol=0.03)
+
+
+@pytest.mark.parametrize(("cuts", "rank"), [([], 3), ([1, 5, 300], 3), ([200], 60)])
+def test_samples_in_any_parts_give_the_statistics_of_their_gram_matrix(cuts, rank):
+    torch.manual_seed(0)
+    x = torch.randn(600, 3) @ torch.randn(3, 60) + 0.05 * torch.randn(600, 60) + torch.rand(60)
+    x[300:] += x[0].clone()
+    weights, statistics = torch.rand(600), None
+    for part in zip(x.tensor_split(cuts), weights.tensor_split(cuts), strict=True):
+        statistics = summarise_samples(*part, statistics, rank + 1)
+    equations, rebuilt = NormalEquations.zeros(60, 0, like=x), torch.zeros(61, 61)
+    equations.add(x, x[:, :0], weights)
+    add_to_gram(rebuilt, statistics, statistics.count.item())
+    assert len(statistics.factor) <= rank + 1
+    torch.testing.assert_close(rebuilt.tril() / 300, equations.gram.tril() / 300, atol=0.02, rtol=0)

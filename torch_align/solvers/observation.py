@@ -20,7 +20,7 @@ from torch_align.solvers.statistics import summarise
 from torch_align.threads import map_chunks
 
 # Faces that one thread takes through the stages at a time.
-_CHUNK = 16
+_CHUNK = 32
 _WAVES, _RADIANS_PER_FACE = 4, 3.0
 # The normal values that `random_waves` takes for a shape.
 WAVE_NOISE = 5 * _WAVES + 1

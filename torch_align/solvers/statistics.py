@@ -1,4 +1,4 @@
-"""Between a Gram matrix, as `NormalEquations` sums it, and the `Statistics` that a model keeps."""
+"""The `Statistics` that a model keeps: from samples, and to and from a Gram matrix."""
 
 import torch
 from torch import Tensor
@@ -25,13 +25,47 @@ def summarise(gram: Tensor, rank: int) -> Statistics:
         vectors = space @ vectors
     else:
         values, vectors = _eigh(covariance)
+    factor = _largest((vectors * values.clamp_min(0).sqrt()).T, values, rank)
+    return Statistics(count, mean, factor, _left_over(covariance.diagonal(), factor))
+
+
+def summarise_samples(
+    features: Tensor, weights: Tensor, earlier: Statistics | None, rank: int
+) -> Statistics:
+    """`summarise` for (N, D) features with (N,) weights, and earlier ones, with no Gram matrix."""
+    # The covariance will be rows.T @ rows, and a share of the earlier variance.
+    parts = [features] if earlier is None else [earlier.factor, earlier.mean[None], features]
+    weights = weights if earlier is None else torch.cat((earlier.count[None], weights))
+    rows, count = torch.cat(parts), weights.sum()
+    samples, shares = rows[-len(weights) :], weights / count
+    mean, variance = shares @ samples, torch.zeros_like(rows[0])
+    samples.sub_(mean).mul_(shares.sqrt()[:, None])
+    if earlier is not None:
+        rows[: len(earlier.factor)] *= shares[0].sqrt()
+        variance += earlier.variance * shares[0]
+    variance += sum(part.square().sum(0) for part in rows.split(rank))
+    if len(rows) > (width := rank + _SPARE):
+        # Sums of rows lean to the largest directions already, so one round of the search will do.
+        start = rows[:width].clone()
+        for part in rows[width:].split(width):
+            start[: len(part)] += part
+        rows = torch.linalg.qr((rows @ start.T).cpu()).Q.to(mean).T @ rows
+    values, vectors = _eigh(rows @ rows.T)
+    factor = _largest(vectors.T @ rows, values, rank)
+    return Statistics(count, mean, factor, _left_over(variance, factor))
+
+
+def _largest(directions: Tensor, values: Tensor, rank: int) -> Tensor:
+    """The last `rank` rows, whose squared lengths are the rising `values`."""
     # A few faces vary in few directions.
     varying = values > torch.finfo(values.dtype).eps * 100 * values[-1].abs()
-    factor = (vectors * values.clamp_min(0).sqrt()).T[varying][-rank:].contiguous()
-    if rank < len(mean):  # It is an approximation anyway, and 16 bits halve the model's file.
-        factor = factor.half().to(mean)
-    variance = (covariance.diagonal() - factor.square().sum(0)).clamp_min(0)
-    return Statistics(count, mean, factor, variance)
+    factor = directions[varying][-rank:].contiguous()
+    # It is an approximation anyway, and 16 bits halve the model's file.
+    return factor.half().to(factor) if rank < factor.shape[1] else factor
+
+
+def _left_over(variance: Tensor, factor: Tensor) -> Tensor:
+    return (variance - factor.square().sum(0)).clamp_min(0)
 
 
 def _eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,6 @@ from torch import Tensor
 from torch_align.geometry.faces import FIRST_POINT
 from torch_align.geometry.jitter import Jitter
 from torch_align.models import Cascade, Judge, Landmarker, Regressor
-from torch_align.models.regressors.memory import UPDATED_RANK
 from torch_align.names import DEFAULT_INERTIA
 from torch_align.solvers.batch import Batch
 from torch_align.solvers.delta_r import DeltaR
@@ -17,14 +16,17 @@ from torch_align.solvers.distributed import gather, process_count
 from torch_align.solvers.judge_targets import judge_samples
 from torch_align.solvers.observation import Samples, observe
 from torch_align.solvers.replay import adapt_with_replay
-from torch_align.solvers.ridge import NormalEquations
-from torch_align.solvers.statistics import merged, summarise
+from torch_align.solvers.statistics import summarise_samples
 
 # A network adapts to this many samples at a time, which bounds the memory.
 _MAX_SAMPLES = 16_000
 # How far a stage's input shapes are bent; see `observe`.
 _LINEAR_BEND, _NETWORK_BEND = 0.11, 0.07
-_FINISH_RIDGE = 1.0
+_FINISH_RIDGE = 20.0
+# Samples that go through a network at a time, so that they stay in the cache.
+_CHUNK = 128
+# The rank of a network's memory of its updates. Replay needs less than ΔR does.
+_RANK = 128
 JUDGE = -1
 # A stage with this window takes steps about as large as a judge's logits.
 _JUDGES_WINDOW = 50.0
@@ -170,19 +172,26 @@ class Updater:
         network, memory = stage.regressor, stage.regressor.memory
         assert memory is not None
         lr = optimiser.param_groups[0]["lr"]
-        mixed = adapt_with_replay(network, new, window, self.rule.inertia, lr, abs(index))
+        # Later stages put right what a coarse one forgets, but not what the finest does.
+        rate = lr * min(stage.features.window / self.cascade.reference_size, 1) ** 0.5
+        replayed = adapt_with_replay(network, new, window, self.rule.inertia, rate)
+        if index != JUDGE:  # Least squares makes a judge's chances worse.
+            _finish_r(network, [new, *replayed], window, lr)
+        memory["updated"] = summarise_samples(new.features, new.weights, memory["updated"], _RANK)
 
-        left = mixed._replace(steps=mixed.steps - network(mixed.features))
-        # Every process has every sample, and a step sums over them.
-        weights = left.weighted_down(1, window).weights / process_count()
-        finish = DeltaR(network.parameters(), lr, _FINISH_RIDGE, remember=False)
-        _add_to_r(finish, network, mixed._replace(weights=weights))
-        finish.step()
 
-        equations = NormalEquations.zeros(new.features.shape[1], 0, like=new.features)
-        equations.add(new.features, new.steps[:, :0], new.weights)
-        gram = merged(equations.gram, memory["updated"])
-        memory["updated"] = summarise(gram, UPDATED_RANK)
+def _finish_r(network: Regressor, parts: list[Samples], window: float, lr: float) -> None:
+    """One step of ΔR on a network's last layer, if that can solve it."""
+    layer = network.output_layer
+    finish = DeltaR(network.parameters(), lr, _FINISH_RIDGE, remember=False)
+    for part in parts:
+        for features, steps, weights in zip(*(c.split(_CHUNK) for c in part), strict=True):
+            if layer is None or (inputs := network.embed(features)) is None:
+                return
+            left = Samples(inputs, steps - layer(inputs), weights).weighted_down(1, window)
+            # Every process has every sample, and a step sums over them.
+            finish.add(layer, inputs, steps, left.weights / process_count())
+    finish.step()
 
 
 def _add_to_r(optimiser: DeltaR, regressor: Regressor, samples: Samples) -> None:
