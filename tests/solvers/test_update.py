@@ -31,6 +31,7 @@ from torch_align import (
     Phase,
 )
 from torch_align.cli import main
+from torch_align.evaluation.evidence import is_plainly_worse
 from torch_align.formats.labels.pts import read_pts
 from torch_align.geometry.boxes import extent
 from torch_align.solvers import DeltaR
@@ -276,6 +277,42 @@ def test_the_command_saves_no_update_that_scores_worse(
     )
     printed = capsys.readouterr()
     assert (printed.out, "rose from" in printed.err) == ("", True)
+
+
+@pytest.mark.parametrize(
+    ("rises", "pictures", "is_worse"),
+    [
+        ([0.3, 0.3], "ab", False),
+        ([0.3, 0.2, 0.3, 0.4, 0.3, 0.3], "aaabbb", False),
+        ([0.3, 0.2, 0.3, 0.4, 0.3, 0.3], "abcdef", True),
+        ([0.9, -0.5, 0.3, -0.4, 0.3, 0.1], "abcdef", False),
+        ([4, 5], "ab", True),
+        ([torch.nan], "a", True),
+    ],
+)
+def test_a_rise_in_error_is_told_from_chance(rises, pictures, is_worse):
+    before = torch.full([len(rises)], 3.0)
+    assert is_plainly_worse(before, before + torch.tensor(rises), [*pictures]) == is_worse
+
+
+def test_the_command_saves_despite_a_row_of_one_point_and_two_worse_pictures(
+    path, negatives, tmp_path, capsys, caplog, monkeypatch
+):
+    rows = [["image", *(f"{name}_{axis}" for name in FIVE.names for axis in "xy")]]
+    for index in range(5):
+        points = read_pts(negatives / f"face{index}.pts").ravel().tolist()
+        rows.append([negatives / f"face{index}.png", *(points if index else points[:2] + [""] * 8)])
+    labels, out = tmp_path / "labels.csv", tmp_path / "mine.safetensors"
+    labels.write_text("\n".join(",".join(map(str, row)) for row in rows))
+    errors = iter(torch.tensor([[3, 4], [3.2, 4.3]]))
+    monkeypatch.setattr("torch_align.evaluation.set_aside.face_errors", lambda *_: next(errors))
+    monkeypatch.setattr("torch_align.data.faceset.held_out", lambda names, _: set(names[:2]))
+    monkeypatch.setattr(Aligner, "update", lambda *_, **__: None)
+    assert (main(["update", str(path), str(labels), "--out", str(out)]), out.exists()) == (0, True)
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["learned_from"] == 2
+    assert "rose from 3.5 to 3.75, which may be chance" in printed.err
+    assert "labels.csv, line 2" in caplog.text and "left out: 1 of 5" in caplog.text
 
 
 def test_a_readers_own_exception_comes_through(path):

@@ -34,7 +34,8 @@ def _update(options: argparse.Namespace) -> None:
     from torch_align.data.boxes import stacked_boxes
     from torch_align.data.faceset import FaceSet
     from torch_align.evaluation.evaluate import labels_scheme
-    from torch_align.evaluation.set_aside import error_of, share_found
+    from torch_align.evaluation.evidence import is_plainly_worse
+    from torch_align.evaluation.set_aside import each_error, share_found
     from torch_align.formats.model_file import check_destination
     from torch_align.solvers.update import UpdateRule, updatable_cascade
 
@@ -55,7 +56,7 @@ def _update(options: argparse.Namespace) -> None:
     faces, aside = data.required("train"), data.split("validation")
     report: dict[str, object] = {"learned_from": len(faces), "set_aside": len(aside)}
     if aside:
-        before = error_of(aligner, aside, data.scheme)
+        before, normaliser = each_error(aligner, aside, data.scheme)
         report["found_before"] = share_found(aligner, aside)
     elif options.set_aside:
         print("torch-align: too few faces to set any aside, so none are scored", file=sys.stderr)
@@ -65,18 +66,22 @@ def _update(options: argparse.Namespace) -> None:
 
     if aside:
         report["found_after"] = share_found(aligner, aside)
-        after = error_of(aligner, aside, data.scheme)["error"]
-        errors = {"error_before": before["error"], "error_after": after}
-        report |= {"normaliser": before["normaliser"], **errors}
+        after = each_error(aligner, aside, data.scheme)[0]
+        old, new = (round(errors.mean().item(), 3) for errors in (before, after))
+        report |= {"normaliser": normaliser, "error_before": old, "error_after": new}
+        rise = f"the error on the {len(aside)} faces that were set aside rose from {old} to {new}"
         # Against its own points a model starts with no error, so any change would be refused.
         if all(face.labelled_by == Path(options.model).name for face in aside):
             cause = "the labels are marked as this model's own, so the errors prove nothing"
             print(f"torch-align: {cause}; it learns only from corrected ones", file=sys.stderr)
-        elif not errors["error_after"] <= errors["error_before"]:
+        elif is_plainly_worse(before, after, [face.name for face in aside]):
             raise ValueError(
-                f"nothing was saved: the error on the {len(aside)} faces that were set aside rose "
-                f"from {before['error']:.3f} to {after:.3f}. Check the labels, or add faces; "
+                f"nothing was saved: {rise}. Check the labels, or add faces; "
                 "--set-aside 0 saves the update unscored"
+            )
+        elif new > old:
+            print(
+                f"torch-align: {rise}, which may be chance; more faces would tell", file=sys.stderr
             )
     aligner.save(options.out)
     print(json.dumps({**report, "saved": str(options.out)}, indent=2))
