@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch import Tensor
+
 from torch_align.data.boxes import stacked_boxes, stacked_points
 from torch_align.evaluation.evaluate import face_errors, shared_scheme
 from torch_align.formats.labels.labels import LabelledFace
@@ -12,13 +14,19 @@ from torch_align.solvers.face_boxes import face_under
 
 
 def error_of(aligner: Aligner, faces: list[LabelledFace], source: Scheme) -> dict[str, Any]:
-    """The count of faces, their mean error, and its normaliser: the usual one, or the box."""
+    """The count of faces, their mean error, and its normaliser."""
+    errors, normaliser = each_error(aligner, faces, source)
+    error = round(errors.mean().item(), 3)
+    return {"set_aside": len(faces), "normaliser": normaliser, "error": error}
+
+
+def each_error(aligner: Aligner, faces: list[LabelledFace], source: Scheme) -> tuple[Tensor, str]:
+    """(N,) errors, and their normaliser: the usual one, or the box."""
     scheme = shared_scheme(source, aligner.scheme)
     labels, usual = source.convert(stacked_points(faces), scheme), scheme.normaliser_name(None)
     known = scheme.normaliser(usual, labels, stacked_boxes(faces)) > 0
     normaliser = usual if known.all() else BOX_NORMALISER
-    error = face_errors(aligner, faces, source, normaliser).mean().item()
-    return {"set_aside": len(faces), "normaliser": normaliser, "error": round(error, 3)}
+    return face_errors(aligner, faces, source, normaliser), normaliser
 
 
 def share_found(aligner: Aligner, faces: list[LabelledFace]) -> float | None:

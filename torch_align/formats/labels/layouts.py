@@ -4,9 +4,12 @@ To add a format, write a module with `find` and `read`, as `Layout` describes th
 `Writer`, and give it a row here. `records` has what the formats of listed faces share.
 """
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from torch_align.formats.labels import (
     celeba,
@@ -24,11 +27,13 @@ from torch_align.formats.labels import (
     wflw,
     xy_csv,
 )
-from torch_align.formats.labels.labels import Labels
+from torch_align.formats.labels.labels import LabelledFace, Labels
 from torch_align.formats.labels.records import files_with
 from torch_align.formats.labels.results import Writer
 from torch_align.formats.labels.tables import LabelError
 from torch_align.geometry.schemes import Scheme
+
+_log = logging.getLogger(__name__)
 
 
 class Layout(NamedTuple):
@@ -98,7 +103,17 @@ def read_faces(root: Path, scheme: Scheme | None = None, layout: str | None = No
         raise LabelError(f"{path}: lists no faces")
     if scheme is not None and len(scheme) != (count := len(faces[0].points)):
         raise LabelError(f"{path}: has {count} points a face, not the {len(scheme)} asked for")
-    return scheme or found, faces
+    return scheme or found, _placeable(faces)
+
+
+def _placeable(faces: list[LabelledFace]) -> list[LabelledFace]:
+    """Those with two labelled points or more. If there are none, all stay, to be refused."""
+    is_placed = [np.isfinite(face.points).all(1).sum() >= 2 for face in faces]
+    if all(is_placed) or not any(is_placed):
+        return faces
+    first = faces[is_placed.index(False)].error("has fewer than two labelled points")
+    _log.warning("%s; such faces are left out: %d of %d", first, is_placed.count(False), len(faces))
+    return [face for face, is_kept in zip(faces, is_placed, strict=True) if is_kept]
 
 
 def _choose(root: Path, scheme: Scheme | None, layout: str | None) -> tuple[str, Path]:
