@@ -69,15 +69,14 @@ class Experiments:
                 f"{size} px", self.trained(f"size_{size}", "paper_lfpw", options=options), papers
             )
 
-    def table_3(self) -> Path:
+    def table_3(self) -> None:
         print_header("Table 3: model", "the paper", *NORMALISERS)
         self.report("A: trained on all", self.trained("a", "paper_lfpw"), "3.55, 3.68, 3.49")
         b = self.trained("b", "paper_lfpw", options=(WITHOUT_IBUG,))
         self.report("B: without IBUG", b, "4.10, 4.81, 3.94")
         self.report("C: B updated, by the paper's rule", self.updated("c", b, *PAPERS_RULE), BEST)
-        self.report("C, by our default rule", c := self.updated("c_remembering", b))
+        self.report("C, by our default rule", self.updated("c_remembering", b))
         self.report("A, solved by networks", self.trained("network", "face68", "paper/network"))
-        return c
 
     def table_4(self) -> None:
         print_header("Table 4: method, trained as A", "the paper", *NORMALISERS)
@@ -86,13 +85,11 @@ class Experiments:
         self.report("SDM", self.trained("sdm", "paper/sdm"), "5.79, none, 3.40")
         self.report("SDM with the FPT", self.trained("sdm_fpt", "paper/sdm_fpt"))
 
-    def five_point_models(self, c: Path) -> dict[str, torch_align.Aligner]:
+    def five_point_models(self) -> dict[str, torch_align.Aligner]:
+        c = self.updated("c_remembering", self.trained("b", "paper_lfpw", options=(WITHOUT_IBUG,)))
         seven = self.trained("seven_b", "paper_lfpw", "paper/seven", options=(WITHOUT_IBUG,))
         models = {"C": c, "seven points": self.updated("seven", seven)}
-        models |= {
-            "A, by networks": self.out / "network.safetensors",
-            "published MTCNN": published_mtcnn(),
-        }
+        models["published MTCNN"] = published_mtcnn()
         models |= {name: name for name in ("mtcnn", "cfan", "dcnn", "face5")}
         return {name: torch_align.load(source) for name, source in models.items()}
 
@@ -154,13 +151,15 @@ def main() -> None:
     options.add_argument(
         "--out", type=Path, default=Path("runs/paper"), help="default: %(default)s"
     )
+    options.add_argument("--five-points", action="store_true", help="leave out Tables 2 to 4")
     arguments = options.parse_args()
     experiments = Experiments(arguments.data, arguments.out)
-    print(f"Each cell is {', '.join(TESTS)}.")
-    experiments.table_2()
-    c = experiments.table_3()
-    experiments.table_4()
-    models = experiments.five_point_models(c)
+    if not arguments.five_points:
+        print(f"Each cell is {', '.join(TESTS)}.")
+        experiments.table_2()
+        experiments.table_3()
+        experiments.table_4()
+    models = experiments.five_point_models()
     figures_5_and_6(models, experiments.faces)
     for name in ("mtfl", "celeba"):
         if (arguments.data / name).is_dir():
