@@ -17,6 +17,8 @@ import torch_align
 SHUT, OPEN = 0.5, 0.65
 # The open level is high among so many recent frames. Its floor is for eyes that start shut.
 HISTORY, QUANTILE, LOWEST_LEVEL = 600, 0.9, 0.15
+# A closure ends once its face has been out of sight for this many seconds.
+GONE = 0.3
 
 
 def closures(frames: Iterable[torch_align.Faces]) -> Iterator[tuple[int, float, float]]:
@@ -24,6 +26,9 @@ def closures(frames: Iterable[torch_align.Faces]) -> Iterator[tuple[int, float, 
     history: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=HISTORY))
     shut: dict[int, tuple[float, float]] = {}
     for faces in frames:
+        for id in [id for id in shut if id not in faces.ids]:
+            if faces.time - shut[id][1] > GONE:
+                yield id, *shut.pop(id)
         # The mean of the two eyes hardly changes as the head turns.
         for id, eyes in zip(faces.ids.tolist(), faces.eye_openness.mean(1).tolist(), strict=True):
             level = max(np.quantile(history[id] or [eyes], QUANTILE), LOWEST_LEVEL)

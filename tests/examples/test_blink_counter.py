@@ -39,6 +39,13 @@ def test_each_persons_closures_are_counted_with_their_times(photo, photo_face, t
     ]
 
 
+def test_time_out_of_sight_does_not_count_as_shut(aligner, photo, photo_face):
+    shut, tracker = with_eyes_shut(photo, photo_face.points[0].numpy()), aligner.tracker()
+    frames = photo, shut, 0 * photo, 0 * photo, shut, photo
+    found = closures(tracker(frame, time=number / 4) for number, frame in enumerate(frames))
+    assert list(found) == [(0, 0.25, 0.25), (0, 1.0, 1.0)]
+
+
 def test_a_missing_video_is_named(tmp_path):
     with pytest.raises(SystemExit, match=r"none\.mp4: no such file"):
         main([str(tmp_path / "none.mp4")])

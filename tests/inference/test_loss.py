@@ -119,3 +119,8 @@ def test_boxes_are_found_and_a_target_without_a_face_does_not_count(aligner, ima
     assert LandmarkLoss(aligner, align=True)(images.roll(120, 3), images) < 0.005
     with pytest.warns(UserWarning, match="no target shows a face"):
         assert loss(images, blank) == 0
+
+
+def test_targets_of_another_size_are_refused(aligner, images):
+    with pytest.raises(ValueError, match="differ in size"):
+        LandmarkLoss(aligner)(images, images[..., ::2, ::2])

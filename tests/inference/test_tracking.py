@@ -261,3 +261,9 @@ def test_faces_are_found_in_a_large_scene_that_moves(aligner, head):
         frame[500 : 500 + len(small), 900 : 900 + small.shape[1]] = small
     counts = [len(faces) for faces in aligner.track(frames)]
     assert (counts[2], counts[7] > 0, counts[-1]) == (0, True, 2)
+
+
+def test_one_picture_or_a_videos_bytes_are_not_frames(aligner, photo):
+    for frames in (photo, b"video"):
+        with pytest.raises(TypeError, match="a video's path"):
+            aligner.track(frames)

@@ -26,5 +26,6 @@ def test_the_page_on_lightning_runs(
     tuned = torch_align.load("tuned.safetensors")
     assert not weights(tuned.landmarker).equal(weights(aligner.landmarker))
     assert (tuned.card.licence, tuned.card.figures) == (aligner.card.licence, {})
+    assert torch_align.load(names["best"].best_model_path).card.licence == aligner.card.licence
     assert eye_span_error(names["faces"].points, photo_face.points) < 2
     assert len(names["points"]) == len(names["data"].faces.split("validation"))

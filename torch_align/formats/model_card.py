@@ -6,11 +6,15 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
 
 from torch_align.models.registry import describe
+
+# Of the parts that came from a file, so that the checkpoints of a fine-tuning have it too.
+LICENCES: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
 
 
 @dataclass

@@ -23,7 +23,7 @@ from torch.overrides import TorchFunctionMode
 from torch_align.files import write_atomically
 from torch_align.formats.attributes import plain_attributes, restore_attributes
 from torch_align.formats.checkpoint import is_checkpoint, read_checkpoint, take_model
-from torch_align.formats.model_card import ModelCard
+from torch_align.formats.model_card import LICENCES, ModelCard
 from torch_align.models.registry import construct, describe
 from torch_align.threads import own_threads
 
@@ -92,6 +92,7 @@ def build_model(
     attributes = {name.removeprefix(_PLAIN): each for name, each in plain.items()}
     restore_attributes(model, attributes | header.get("attributes", {}))
     parts, card = dict(model.items()), ModelCard(**header["card"])
+    LICENCES.update(dict.fromkeys(parts.values(), card.licence))
     return parts, card.describing(parts) if card.figures else card
 
 

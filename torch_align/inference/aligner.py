@@ -255,6 +255,9 @@ class Aligner(nn.Module):
         tracker = self.tracker(**options)
         if isinstance(frames, str | os.PathLike | int):
             return (tracker(frame.picture, time=frame.time) for frame in Video(frames).frames())
+        if is_one_image(frames):
+            kinds = "a video's path, a camera's index or several images"
+            raise TypeError(f"frames must be {kinds}, not one {type(frames).__name__}")
         return (tracker(image, channels) for image in frames)
 
     def tracker(

@@ -100,11 +100,16 @@ class LandmarkLoss(nn.Module):
         Returns:
             A scalar, or (B,).
         """
-        expected = (len(images), len(self.weights), 2)
+        expected, target = (len(images), len(self.weights), 2), torch.as_tensor(target)
         if target.shape != expected and (target.ndim != 4 or len(target) != len(images)):
             raise ValueError(
                 f"the target must be {expected} points or images, not {(*target.shape,)}"
             )
+        if target.ndim == 4 and not (self.align and boxes is None):
+            for image in images[:1] if isinstance(images, Tensor) else images:
+                if isinstance(image, Tensor) and image.shape[-2:] != target.shape[-2:]:
+                    sizes_differ = "the target's images differ in size from the images"
+                    raise ValueError(f"{sizes_differ}: resize them, or use align without boxes")
         device = next(self.parameters(), target).device
         with own_threads(), without_autocast(device):
             _check_range("images", images)

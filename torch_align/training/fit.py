@@ -5,6 +5,7 @@ import inspect
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from itertools import islice
 from typing import IO, Any, ClassVar, Self
 
@@ -15,7 +16,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from torch_align.formats.checkpoint import put_model, put_refusal, read_checkpoint, take_model
-from torch_align.formats.model_card import ModelCard
+from torch_align.formats.model_card import LICENCES, ModelCard
 from torch_align.formats.model_file import build_model, describe_model, opening
 from torch_align.models.registry import is_built_in
 from torch_align.training.averaging import (
@@ -141,6 +142,7 @@ class Fit(LightningModule):
         places = {name: paths[part] for name, part in parts.items() if part in paths}
         try:
             card = self.card(copy.deepcopy(self.run_card))[0]
+            card = replace(card, licence=card.licence or LICENCES.get(self.learning_part()[1], ""))
             put_model(checkpoint, *describe_model(parts, card), places)
         except Exception as error:  # Users' constructors run again, and must not cost the run.
             put_refusal(checkpoint, str(error))

@@ -61,7 +61,7 @@ def landmarker_graph(face: OneFace) -> onnx.ModelProto:
     size, last = images.lengths(3, 2), images.count() - 1
 
     def one(index: Value) -> list[Value]:
-        row = index.minimum(last)[None]
+        row = (index * last.minimum(1))[None]
 
         def cut(start: Value, stop: Value) -> Value:
             return images.cut(torch.cat((row, start)), torch.cat((row + 1, stop)), [0, 3, 2])
