@@ -6,6 +6,7 @@ import lightning
 import pytest
 
 import torch_align
+import torch_align.training  # Before its Trainer is patched.
 from tests.helpers import REPOSITORY, eye_span_error, weights
 
 
