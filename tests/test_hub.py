@@ -28,7 +28,7 @@ def test_the_dependencies_are_those_that_an_aligner_imports():
         for name in imported_packages(path)
     }
     listed = runpy.run_path(str(REPOSITORY / "hubconf.py"))["dependencies"]
-    on_first_use = {"timm", "onnx", "onnxscript"}
+    on_first_use = {"timm", "onnx", "onnx_ir", "onnxscript"}
     assert set(listed) == needed - sys.stdlib_module_names - on_first_use - {"torch_align"}
 
 

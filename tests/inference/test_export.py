@@ -117,14 +117,15 @@ def test_the_whole_graph_finds_what_predict_does(whole, aligner, photo, group):
 
 
 def test_from_the_same_detections_it_gives_the_same_points(whole, aligner, photo, monkeypatch):
-    # Faces that are read as they are, shrunk, and blurred first; and one that is not turned.
-    picture, boxes, left = np.zeros((1350, 3000, 3), np.uint8), [], 0
-    for zoom, degrees in ((1, 40), (3, -100), (5, 160), (2, 5)):
+    # Faces that are read as they are, shrunk, and blurred first; one that is not turned; and one
+    # that is upright, whatever the detector says.
+    picture, boxes, left = np.zeros((1350, 3300, 3), np.uint8), [], 0
+    for zoom, degrees in ((1, 40), (3, -100), (5, 160), (2, 5), (1, 0)):
         part = rolled(scaled(photo[110:380, 140:390], zoom), degrees)
         picture[: len(part), left : left + part.shape[1]] = part
         boxes.append(zoom * np.array([37, 47, 213, 223]) + (left, 0, left, 0))
         left += part.shape[1]
-    given = np.float32(boxes), np.ones(4, "f"), np.float32(np.radians([-40, 100, -160, -5]))
+    given = np.float32(boxes), np.ones(5, "f"), np.float32(np.radians([-40, 100, -160, -5, 180]))
     monkeypatch.setattr(
         "torch_align.inference.onnx_graphs.whole.candidates",
         lambda _, planes, *__: [planes.graph.constant(each) for each in given],
@@ -133,6 +134,7 @@ def test_from_the_same_detections_it_gives_the_same_points(whole, aligner, photo
     found_too = Candidates(torch.tensor(given[0]), torch.tensor(given[1]), given[2])
     monkeypatch.setattr(aligner.detector, "candidates", lambda *_: found_too)
     faces = aligner.predict(picture)
+    assert (faces.scores > 0.5).all()
     ours, theirs = faces.boxes[:, 0].argsort(), found[:, 0].argsort()
     np.testing.assert_array_equal(found[theirs], faces.boxes[ours])
     np.testing.assert_allclose(points[theirs], faces.points[ours], atol=0.2)

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from torch_align.arrays import Array
-from torch_align.geometry.boxes import box_size
+from torch_align.geometry.boxes import box_centre, box_size
 from torch_align.images.picture import Picture
+from torch_align.models.judge import scores_and_confidence
 from torch_align.models.landmarker import Located
 
 # A face that leans more is turned upright first, so that any landmarker can take it.
@@ -18,6 +19,9 @@ MAX_LEAN = math.radians(15)
 REACH = 1.2
 # A larger face is shrunk to about this many pixels.
 MAX_SIZE = 400
+# The detector takes about one upright face in a thousand for one that is upside down. So such a
+# face is tried upright too, if it scores under this and no other is within so many of its sizes.
+GOOD_SCORE, APART = 0.5, 0.8
 
 
 def locate_rolled(
@@ -32,14 +36,23 @@ def locate_rolled(
     """
     if rolls is None or not (is_turned := np.cos(rolls) < math.cos(MAX_LEAN)).any():
         return locate(picture, boxes)
-    boxes = boxes.copy()
+    centres, boxes = box_centre(boxes), boxes.copy()
     boxes[~is_turned], located = locate(picture, boxes[~is_turned])
     parts = [located]
     for box, roll in zip(boxes[is_turned], rolls[is_turned].tolist(), strict=True):
         upright, own, back = _upright(picture, box, roll)
-        parts.append(locate(upright, own)[1].moved(back))
+        located = locate(upright, own)[1].moved(back)
+        if math.cos(roll) < 0 and not _is_good(located):
+            is_near = np.linalg.norm(centres - box_centre(box), axis=1) < APART * box_size(box)
+            if is_near.sum() == 1 and _is_good(again := locate(picture, box[None])[1]):
+                located = again
+        parts.append(located)
     order = torch.from_numpy(is_turned.argsort(kind="stable").argsort())
     return boxes, Located.join(parts, order)
+
+
+def _is_good(located: Located) -> bool:
+    return located.logits is None or bool(scores_and_confidence(located.logits)[0] > GOOD_SCORE)
 
 
 def _upright(picture: Picture, box: Array, roll: float) -> tuple[Picture, Array, Array]:

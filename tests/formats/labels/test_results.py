@@ -128,7 +128,7 @@ def test_an_interrupted_run_keeps_the_old_file_and_what_was_done(photos, monkeyp
     (photos.parent / "a.json").write_text("earlier")
 
     def write_to(job, writer):
-        writer.write(job._picture(job.inputs.pictures[0], writer))
+        writer.write(next(job._outcomes(job.inputs.pictures[:1], writer)).record)
         raise KeyboardInterrupt
 
     monkeypatch.setattr("torch_align.cli.prediction._Prediction.write_to", write_to)

@@ -32,6 +32,12 @@ def whole_graph(
     planes = graph.input("image", BYTE, ["H", "W", 3]).permute(2, 0, 1)[None].to(FLOAT)
     size = planes.lengths(3, 2)
     boxes, confidence, rolls = candidates(detector, planes, min_face, is_judged, traced)
+    count, doubtful = boxes.count(), None
+    if is_judged and rolls is not None:  # Those that may be upright after all come again.
+        distances = torch.cdist(box_centre(boxes), box_centre(boxes), 2)
+        neighbours = (distances < rolled.APART * box_size(boxes)[:, None]).to(FLOAT).sum(1)
+        doubtful = ((rolls.cos() < 0) & (neighbours < 2)).indices()
+        boxes, rolls = torch.cat((boxes, boxes[doubtful])), torch.cat((rolls, 0 * rolls[doubtful]))
 
     def one(index: Value) -> list[Value]:
         box, source = boxes[index], Source(size, _cutter(planes), 255)
@@ -55,6 +61,12 @@ def whole_graph(
         return [box.where(is_turned, own), points @ back[:2] + back[2], *others]
 
     used, points, *judged = graph.stack(boxes.count(), one, [[4], *face.shapes.values()])
+    if doubtful is not None:
+        again = graph.node("Range", (count, boxes.count(), 1), LONG)
+        is_good = judged[0] > rolled.GOOD_SCORE
+        chosen = again.where(is_good[again] & ~is_good[doubtful], doubtful)
+        rows = graph.node("Range", (0, count, 1), LONG).apply("ScatterElements", doubtful, chosen)
+        used, points, *judged = used[rows], points[rows], *(each[rows] for each in judged)
     results: dict[str, tuple[Value, Shape]] = {
         "points": (points, ["N", *face.shapes["points"]]),
         "boxes": (used, ["N", 4]),
