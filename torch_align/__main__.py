@@ -1,6 +1,4 @@
-import sys
-
-from torch_align.cli import main
+from torch_align.cli.program import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from tqdm import tqdm
@@ -26,7 +26,7 @@ from torch_align.cli.resuming import journal_for
 from torch_align.cli.summary import Summary
 from torch_align.cli.workers import map_forked
 from torch_align.formats.labels.layouts import WRITERS
-from torch_align.formats.labels.results import Record, Writer, records_of_each
+from torch_align.formats.labels.results import EncodedRecord, Record, Writer, records_of_each
 from torch_align.geometry.faces import Faces
 from torch_align.images.decoding import IMAGE_SUFFIXES
 from torch_align.images.drawing import draw, save_picture
@@ -56,7 +56,6 @@ class _Outcome(NamedTuple):
 
     entry: Entry
     record: Record | None
-    record_json: str
 
 
 class _InHand(threading.local):
@@ -222,11 +221,11 @@ class PictureJob:
             return [outcome(*each) for each in done]
 
         def outcome(path: str, entry: Entry, record: Record | None) -> _Outcome:
-            if not (record and "faces" in record and self.journal.path):
-                return _Outcome(entry, record, "")
+            if not (record and "faces" in record):
+                return _Outcome(entry, record)
             entry.written.update(_crops_of(record))
             self._note_overlay(entry, path, OVERLAY_SUFFIX)
-            return _Outcome(entry, record, json.dumps(record))
+            return _Outcome(entry, EncodedRecord(record))
 
         device = torch.device(self.options.device)
         workers = min(threads_for(device), len(paths) or 1, _MAX_WORKERS)
@@ -248,11 +247,12 @@ class PictureJob:
             self.note(kind=kind)
             return None, None
         try:
-            # Frames among a folder's results would change their columns, and unfit them as labels.
-            if is_found and is_animation(path):
-                raise ValueError(f"is an animation, which like a video {NAME_IT}")
             writer.check_name(path)
-            faces, record = self.faces_in(path, picture := Picture(path, lazy=True))
+            picture = Picture(path, lazy=True)
+            # Frames among a folder's results would change their columns, and unfit them as labels.
+            if is_found and not picture.is_jpeg and is_animation(path):
+                raise ValueError(f"is an animation, which like a video {NAME_IT}")
+            faces, record = self.faces_in(path, picture)
         except (OSError, ValueError) as error:
             if is_found and kind_of(path) == "video":
                 self.note(kind="video")
@@ -265,7 +265,9 @@ class PictureJob:
         return faces, {"image": str(path), **record}
 
     def _take(self, path: str, outcome: _Outcome, writer: Writer) -> None:
-        entry, record, record_json = outcome
+        entry, record = outcome
+        is_kept = isinstance(record, EncodedRecord) and self.journal.path
+        record_json = cast(EncodedRecord, record).json if is_kept else ""
         if record is None:
             self.summary.skipped += 1
             self.summary.skipped_videos += entry.notes["kind"] == "video"

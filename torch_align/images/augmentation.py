@@ -166,7 +166,7 @@ class Augmentation:
         """
         if self.blink and random.random() < self.blink:
             face = Example(*shut_eyes(face.pixels, face.points, scheme, random), face.box)
-        size = math.exp(random.uniform(*map(math.log, self.sizes)))
+        size = math.exp(random.uniform(math.log(self.sizes[0]), math.log(self.sizes[1])))
         flip = self.mirror and scheme.can_mirror and random.random() < 0.5
         behind = other if other is not None and random.random() < 2 * self.clutter else None
         pixels, points, box = self._warp(face, size, flip, behind, random)

@@ -65,11 +65,14 @@ class Picture:
         width, height: The upright size in pixels.
         white: The pixel value of full brightness.
         bgr: Whether `region` gives blue first.
+        is_jpeg: Whether it is a JPEG file's.
 
     Examples:
         >>> Picture(torch.ones(3, 4, 6)).rgb().shape
         (4, 6, 3)
     """
+
+    is_jpeg = False
 
     def __init__(
         self,
@@ -90,6 +93,7 @@ class Picture:
             self._source = upright(image) if isinstance(image, Image.Image) else read_image(image)
             self.width, self.height = self._source.size
             self.white, self.bgr = {"I": 65535.0, "F": 1.0}.get(self._source.mode[0], 255.0), False
+            self.is_jpeg = isinstance(self._source, Jpeg)
             if not lazy or self.width * self.height < _MIN_REDUCED:
                 self._decoded()
         else:

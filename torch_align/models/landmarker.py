@@ -45,9 +45,13 @@ class Located(NamedTuple):
 
     def moved(self, matrix: Array) -> "Located":
         """With the points taken through a (2, 3) affine map."""
-        linear, shift = self.points.new_tensor(matrix).T.split(2)
-        base = None if self.base_points is None else self.base_points @ linear + shift
-        return self._replace(points=self.points @ linear + shift, base_points=base)
+        linear, shift = map(self.points.new_tensor, (matrix[:, :2], matrix[:, 2]))
+
+        def move(points: Tensor) -> Tensor:
+            return nn.functional.linear(points, linear, shift)
+
+        base = None if self.base_points is None else move(self.base_points)
+        return self._replace(points=move(self.points), base_points=base)
 
     @classmethod
     def join(cls, parts: "list[Located]", order: Tensor | slice = slice(None)) -> "Located":

@@ -105,13 +105,17 @@ class CopyCache(Generic[Copy]):
 
     def __init__(self) -> None:
         self._entry: tuple[object, list[Any], Copy | None] = (None, [], None)
+        self._tables: tuple[list[Any], list[Any]] = ([], [])
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()
 
     def get(self, network: nn.ModuleList, make: Callable[[], Copy]) -> Copy | None:
         """The copy, or None if PyTorch has to do the work."""
-        tables = [table.values() for m in network for table in (m._parameters, m._buffers) if table]
+        layers, tables = self._tables
+        if layers != (now := [*network._modules.values()]):
+            tables = [t.values() for m in network for t in (m._parameters, m._buffers) if t]
+            self._tables = now, tables
         tensors = [tensor for tensor in chain(*tables) if tensor is not None]
         versions = [] if tensors[0].is_inference() else [tensor._version for tensor in tensors]
         identity = RemovableHandle.next_id, [*map(Tensor.data_ptr, tensors)], versions

@@ -18,7 +18,7 @@ from torch_align.formats.labels.records import (
     parse_json,
     to_labels,
 )
-from torch_align.formats.labels.results import Record, TextWriter
+from torch_align.formats.labels.results import EncodedRecord, Record, TextWriter
 from torch_align.formats.labels.tables import open_text, read_lines
 from torch_align.geometry.schemes import Scheme
 
@@ -78,9 +78,10 @@ class JsonLinesWriter(TextWriter):
         return Path(os.path.relpath(Path.cwd(), self.folder.resolve())).as_posix()
 
     def entries(self, record: Record) -> list[str]:
+        text = record.json if isinstance(record, EncodedRecord) else json.dumps(record)
         if self._way_here != "." and "image" in record and not Path(record["image"]).is_absolute():
-            record = {**record, "from": self._way_here}
-        return [json.dumps(record) + "\n"]
+            text = f'{text[:-1]}, "from": {json.dumps(self._way_here)}}}'
+        return [text + "\n"]
 
 
 class JsonWriter(JsonLinesWriter):

@@ -3,6 +3,7 @@
 A record is a dictionary for one picture or frame, as the JSON formats hold it.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import islice
@@ -20,6 +21,14 @@ Record: TypeAlias = dict[str, Any]
 
 # A long ending is not written again after every record: that would take quadratic time.
 _MAX_ENDING_RATIO = 8
+
+
+class EncodedRecord(Record):
+    """A finished record with its JSON, which a worker makes once for the journal and the output."""
+
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        self.json = json.dumps(record)
 
 
 def face_records(faces: Faces) -> list[Record]:
