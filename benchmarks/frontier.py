@@ -34,6 +34,8 @@ from torch_align.formats.labels.labels import LabelledFace
 from torch_align.images.picture import Picture
 
 TIMED = 200
+# They are in the tables, but would crowd the plot.
+BASELINES = ("mtcnn", "cfan", "dcnn")
 # YuNet's points are better than on a picture at half size, which is enough for its boxes.
 YUNET = {"threshold": 0.6, "scale": 1.0}
 
@@ -65,14 +67,15 @@ def plot(panels: list[dict], path: Path) -> None:
         ("MTFL: five points from the photo alone", "failed or missed, %"),
     )
     for axes, results, (title, error) in zip(figure.subplots(1, 2), panels, labels, strict=True):
-        for number, (name, place) in enumerate(sorted(results.items(), key=lambda item: item[1])):
+        shown = sorted((place, name) for name, place in results.items() if name not in BASELINES)
+        for number, (place, name) in enumerate(shown):
             axes.plot(*place, "o", color="C0" if name.startswith("face") else "grey")
             offset = (5, -10) if number % 2 else (5, 4)
             axes.annotate(name, place, xytext=offset, textcoords="offset points", fontsize=8)
         axes.set(title=title, xlabel="ms on one thread", ylabel=error, xscale="log")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:.0e}"[0] in "25" else "")
-        axes.margins(x=0.25, y=0.12)
+        axes.margins(x=0.35, y=0.12)
     axes.set_yscale("log")
     axes.set_yticks([2, 5, 10, 20, 40], [2, 5, 10, 20, 40])
     axes.yaxis.set_minor_formatter("")
