@@ -16,7 +16,8 @@ from torch_align.images.webm import VideoWriter
 PAGES = ("predict", "command-line", "video", "crops", "training", "update", "trees", "loss", "data")
 # Commands that need nothing but a photo and a clip.
 QUICK_COMMAND = (
-    r"^torch-align ((?:predict (?:photo|clip)|export (?:face68|detector))(?!.*(?:--model|# needs)).*)"
+    r"^torch-align ((?:predict (?:photo|clip)|export (?:face68|detector))"
+    r"(?!.*(?:--model|# needs)).*)"
 )
 
 
