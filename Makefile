@@ -44,7 +44,7 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --no-compile $(EDITABLE) ".[dev]"
 	touch $@
 
-# The lowest version of each dependency that pyproject.toml allows. They need Python 3.11 or 3.12.
+# The lowest version of each dependency that pyproject.toml allows.
 $(LOWEST)/.installed-lowest: pyproject.toml
 	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/python -m pip install --quiet uv

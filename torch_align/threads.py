@@ -12,12 +12,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
 
 import torch
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def _setter(name: str) -> Callable[[int], int]:
@@ -98,7 +94,7 @@ def worker_pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, initializer=_Setting(1, 1).__enter__)
 
 
-def map_ahead(
+def map_ahead[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Generator[Result, None, None]:
     """`function` of each item, in order, worked out by threads that keep only a little ahead."""
@@ -119,7 +115,7 @@ def map_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def map_threads(
+def map_threads[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], device: torch.device | str = "cpu"
 ) -> list[Result]:
     """`function` of each item, in order, without gradients. `device` is the one that it uses."""
@@ -135,7 +131,7 @@ def map_threads(
         return list(pool.map(run, items))
 
 
-def map_chunks(
+def map_chunks[Result](
     function: Callable[[slice], Result], count: int, size: int, device: torch.device
 ) -> list[Result]:
     """`map_threads` over `count` rows: `size` at a time on the CPU, and elsewhere all at once."""

@@ -19,7 +19,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import torch_align
 
 NAME = "sim"
-IS_SUPPORTED = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
 
 aten = torch.ops.aten
 _PACKAGE = str(Path(torch_align.__file__).parent)

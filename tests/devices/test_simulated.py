@@ -7,13 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-from tests.devices.simulated import IS_SUPPORTED
 from tests.helpers import REPOSITORY
 
 
-@pytest.mark.skipif(not IS_SUPPORTED, reason="this PyTorch takes no device written in Python")
 def test_the_checks_pass_on_a_simulated_device():
     checks = sorted(Path(__file__).parent.glob("check_*.py"))
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *checks]

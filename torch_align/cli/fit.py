@@ -163,7 +163,7 @@ class FitCLI(LightningCLI):
                 print(f"{name}: {value:.3f}")
 
     def _recipe(self) -> dict[str, Any]:
-        dumped = yaml.safe_load(self.fit_parser.dump(self.config["fit"], skip_none=False))
+        dumped = yaml.safe_load(self.fit_parser.dump(self.config["fit"], skip_unset=False))
         recipe = {key: dumped[key] for key in ("seed_everything", "start", "model", "data")}
         recipe["trainer"] = {key: dumped["trainer"][key] for key in ("max_epochs", "precision")}
         return _without_folders(recipe)

@@ -117,6 +117,7 @@ class PictureJob:
 
     def run(self) -> int:
         """Returns the exit status."""
+        tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a kill would leave behind.
         summary, resume = self.summary, "run the same command again to go on"
         with journal_for(self.options, self.inputs, self.kind, self.aligner) as self.journal:
             try:

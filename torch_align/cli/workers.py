@@ -9,19 +9,15 @@ import signal
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
-from typing import TypeVar
 
 import cv2
 import torch
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # For each worker: the items that it has in hand, and how far it may get ahead of a slow one.
 _IN_HAND, _AHEAD = 2, 16
 
 
-def map_forked(
+def map_forked[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], workers: int
 ) -> Generator[Result, None, None]:
     """`function` of each item, in order. Only the results are pickled. Close it if it is left."""
@@ -59,7 +55,7 @@ def map_forked(
             yield results.pop(index)
 
 
-def _serve(
+def _serve[Item, Result](
     function: Callable[[Item], Result],
     items: Sequence[Item],
     connection: Connection,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,8 +10,6 @@ from lightning import LightningDataModule, Trainer
 from torch.utils.data import Dataset, DistributedSampler, TensorDataset
 
 from torch_align.threads import map_threads
-
-Item = TypeVar("Item")
 
 
 def current_seed() -> int:
@@ -64,7 +62,7 @@ class EpochSampler(DistributedSampler[Draw]):
         return (Draw(self.seed + (int(repeats[i]) << 64), epoch, int(items[i])) for i in order)
 
 
-class RandomDataset(Dataset[Item], Generic[Item]):
+class RandomDataset[Item](Dataset[Item]):
     """Items made from an index and a generator of their own, a batch's in parallel threads."""
 
     share = slice(None)

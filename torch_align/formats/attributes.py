@@ -5,7 +5,6 @@ that a newly made module has too, and of the same kind, is saved or restored.
 """
 
 from collections.abc import Mapping
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 
 from torch_align.models.registry import is_built_in
 
-Attribute: TypeAlias = Tensor | float | str
+type Attribute = Tensor | float | str
 
 
 def plain_attributes(model: nn.Module, remade: nn.Module) -> dict[str, Attribute]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence, Sized
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_align.arrays import Array
 
 TensorOrArray = TypeVar("TensorOrArray", Tensor, Array)
-BoxesLike: TypeAlias = Sequence[Any] | Array | torch.Tensor
+type BoxesLike = Sequence[Any] | Array | torch.Tensor
 
 # Our boxes start at the brows. This share of the usual box (WIDER FACE's) is above them.
 FOREHEAD = 0.2
@@ -27,13 +27,13 @@ def extent(points: Tensor) -> Tensor:
     return torch.cat((low, high), -1)
 
 
-def box_size(boxes: TensorOrArray) -> TensorOrArray:
+def box_size[TensorOrArray: (Tensor, Array)](boxes: TensorOrArray) -> TensorOrArray:
     """The square root of the area of (..., 4) boxes."""
     sides = boxes[..., 2:] - boxes[..., :2]
     return (sides[..., 0] * sides[..., 1]) ** 0.5
 
 
-def box_centre(boxes: TensorOrArray) -> TensorOrArray:
+def box_centre[TensorOrArray: (Tensor, Array)](boxes: TensorOrArray) -> TensorOrArray:
     """The (..., 2) centres of (..., 4) boxes."""
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
@@ -43,7 +43,9 @@ def in_box_units(shapes: Tensor, boxes: Tensor) -> Tensor:
     return (shapes - box_centre(boxes)[:, None]) / box_size(boxes)[:, None, None]
 
 
-def place_in_boxes(shape: TensorOrArray, boxes: TensorOrArray) -> TensorOrArray:
+def place_in_boxes[TensorOrArray: (Tensor, Array)](
+    shape: TensorOrArray, boxes: TensorOrArray
+) -> TensorOrArray:
     """An (L, 2) shape, given in box sizes from a box's centre, in each of (B, 4) boxes."""
     return shape * box_size(boxes)[:, None, None] + box_centre(boxes)[:, None]
 

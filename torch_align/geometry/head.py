@@ -112,7 +112,7 @@ class Head(NamedTuple):
 
     def fit(self, points: Array) -> Camera:
         """The camera that best explains (N, L, 2) points. NaN ones are left out."""
-        known = np.isfinite(points).all(2) * self.weights
+        known: Array = np.isfinite(points).all(2) * self.weights
         points, weights = np.nan_to_num(points.astype(np.float64)), known
         for _ in range(_WEIGHINGS):
             shares = (weights / np.maximum(weights.sum(1, keepdims=True), 1e-12))[:, None]

@@ -1,6 +1,6 @@
 """What a crop shows past its picture's edge."""
 
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torch_align.images.picture import Picture, Region
 
-Border: TypeAlias = Literal["black", "white", "edge", "reflect", "cut"]
-BORDERS = get_args(Border)
+type Border = Literal["black", "white", "edge", "reflect", "cut"]
+BORDERS = get_args(Border.__value__)
 
 
 def reflected(places: Any, side: Any) -> Any:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO, TypeAlias, TypeGuard
+from typing import IO, TypeGuard
 
 import cv2
 import numpy as np
@@ -16,7 +16,7 @@ from PIL import ExifTags, Image
 from torch_align.arrays import Array
 from torch_align.images.kinds import VIDEO_SUFFIXES, identify, is_video
 
-Encoded: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]"
+type Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
 MAX_PIXELS = 250_000_000
 IMAGE_SUFFIXES = (

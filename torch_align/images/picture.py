@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -20,9 +20,9 @@ from torch_align.images.decoding import (
     upright,
 )
 
-ImageLike: TypeAlias = "Encoded | Image.Image | Array | torch.Tensor | Picture"
-Channels: TypeAlias = Literal["rgb", "bgr"]
-Region: TypeAlias = tuple[int, int, int, int]
+type ImageLike = Encoded | Image.Image | Array | torch.Tensor | Picture
+type Channels = Literal["rgb", "bgr"]
+type Region = tuple[int, int, int, int]
 
 LUMA = (0.299, 0.587, 0.114)
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from torch_align.arrays import Array
 from torch_align.formats.model_card import fingerprint
@@ -16,7 +16,7 @@ from torch_align.models.detectors.yunet import YuNet
 SHIPPED_DETECTOR = WEIGHTS / "detector.safetensors"
 
 
-DetectorLike: TypeAlias = Detector | Callable[[Array], Any] | str | os.PathLike[str]
+type DetectorLike = Detector | Callable[[Array], Any] | str | os.PathLike[str]
 
 
 def load_detector(path: str | os.PathLike[str] | None = None) -> Detector:

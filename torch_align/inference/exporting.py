@@ -151,8 +151,7 @@ def _program(model: Aligner | Detector) -> bytes:
     else:
         boxes = torch.tensor([_BOX] * 3), [0]
         program = _traced(_PortableAligner(model), images=_any_images(), boxes=boxes)
-    # PyTorch 2.6's public setter refuses None.
-    program._example_inputs, content = None, io.BytesIO()
+    program.example_inputs, content = None, io.BytesIO()
     torch.export.save(program, content)
     return content.getvalue()
 

@@ -1,7 +1,6 @@
 """Telling one picture from several, and working through several."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -9,8 +8,6 @@ from torch import Tensor
 from torch_align.images.decoding import is_encoded
 from torch_align.images.picture import ImageLike, shareable
 from torch_align.threads import map_ahead
-
-Result = TypeVar("Result")
 
 
 def is_one_image(images: object) -> bool:
@@ -20,7 +17,7 @@ def is_one_image(images: object) -> bool:
     return not isinstance(images, Iterable) or is_encoded(images)
 
 
-def map_images(
+def map_images[Result](
     function: Callable[[int, ImageLike], Result], images: Iterable[ImageLike], threads: int
 ) -> list[Result]:
     """`function` of each index and image. An error says which image it came from."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -10,8 +10,6 @@ import numpy as np
 from torch_align.arrays import Array
 from torch_align.geometry.faces import Faces
 from torch_align.images.picture import Picture, surroundings
-
-Item = TypeVar("Item")
 
 # Frames are near-duplicates within this many seconds, or if their thumbnails correlate this well.
 _SECONDS, _ALIKE = 0.5, 0.95
@@ -47,7 +45,7 @@ class Moment(NamedTuple):
 
 
 @dataclass(eq=False)
-class Place(Generic[Item]):
+class Place[Item]:
     """The best so far of a group of near-duplicates.
 
     Attributes:
@@ -63,7 +61,7 @@ class Place(Generic[Item]):
     item: Item
 
 
-class Shortlist(Generic[Item]):
+class Shortlist[Item]:
     """Keeps what it needs to give the `length` items of the highest rank."""
 
     def __init__(self, length: int) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import groupby
-from typing import Any, NamedTuple, Protocol, TypeAlias, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,10 +19,10 @@ from torch_align.ops.plans import HogPlan
 from torch_align.ops.precision import without_autocast
 from torch_align.ops.pyramid import ImageList
 
-Images: TypeAlias = Tensor | ImageList
+type Images = Tensor | ImageList
 # From images and boxes to the points, and the pyramid if there is one for a judge to share. The
 # points for the judge follow, if they are others.
-PortableLandmarker: TypeAlias = Callable[
+type PortableLandmarker = Callable[
     [Tensor, Tensor], tuple[Tensor, Pyramid | None, *tuple[Tensor, ...]]
 ]
 

@@ -1,14 +1,12 @@
 """What a stage's features and its regressor have in common."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
 from torch import nn
 
 from torch_align.ops.plans import KernelArguments
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 class Tuning(NamedTuple):
@@ -65,12 +63,12 @@ class Part(nn.Module):
         return None
 
 
-def module_list(modules: Iterable[Module]) -> Sequence[Module]:
+def module_list[Module: nn.Module](modules: Iterable[Module]) -> Sequence[Module]:
     """An `nn.ModuleList` whose items keep their type for type checkers."""
     return cast(Sequence[Module], nn.ModuleList(modules))
 
 
-def channels_last(module: Module) -> Module:
+def channels_last[Module: nn.Module](module: Module) -> Module:
     """The module, with its filters in the layout that the CPU convolves fastest."""
     return module.to(memory_format=torch.channels_last)
 

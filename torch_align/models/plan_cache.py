@@ -7,7 +7,7 @@ module's hooks, and walking `parameters()` would take as long as finding the poi
 
 from collections.abc import Callable
 from itertools import chain
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +18,6 @@ from torch_align.models.registry import is_built_in
 from torch_align.models.regressors.memory import Memory
 from torch_align.ops import kernels_apply
 from torch_align.ops.plans import Plan
-
-Copy = TypeVar("Copy")
 
 
 def is_unmodified(module: nn.Module) -> bool:
@@ -100,7 +98,7 @@ class PlanCache:
         return plan
 
 
-class CopyCache(Generic[Copy]):
+class CopyCache[Copy]:
     """Holds a kernel's own copy of a flat network's weights. A copy of it starts empty."""
 
     def __init__(self) -> None:

@@ -7,14 +7,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from torch_align.geometry.schemes import Scheme
-
-ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
 
 # The library's own classes are all in this "module", wherever their files move to.
 _LIBRARY = "torch_align"
@@ -27,7 +25,7 @@ _classes: dict[tuple[str, str], type] = {("torch.nn", c.__name__): c for c in _T
 _classes |= {(_LIBRARY, "Scheme"): Scheme}
 
 
-def register(cls: ModuleClass) -> ModuleClass:
+def register[ModuleClass: type[nn.Module]](cls: ModuleClass) -> ModuleClass:
     """Let a class's objects be saved in model files, and loaded wherever the class is imported.
 
     The constructor's arguments are recorded, and loading calls it with them. They may be numbers,

@@ -40,7 +40,6 @@ class GivenLevels(NamedTuple):
 
 def to_grey(images: Tensor) -> Tensor:
     """(..., 1 or 3, H, W) to (..., 1, H, W), in 32 bits or more."""
-    # PyTorch 2.6 cannot load a program that calls `promote_types`.
     images = images if images.dtype == torch.float64 else images.float()
     if images.shape[-3] == 1:
         return images

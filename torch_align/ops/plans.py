@@ -7,7 +7,7 @@ import copy
 import sys
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -29,8 +29,8 @@ from torch_align.ops.pyramid import (
 from torch_align.threads import map_threads
 
 # Nested tuples of arrays and numbers, as a kernel takes a stage or one of its parts.
-KernelArguments: TypeAlias = tuple[Any, ...]
-StageFunction: TypeAlias = Callable[[Pyramid, Tensor, Tensor], Tensor]
+type KernelArguments = tuple[Any, ...]
+type StageFunction = Callable[[Pyramid, Tensor, Tensor], Tensor]
 
 # Faces that a thread takes through the kernels at a time: their pyramids stay in the cache.
 _CHUNK = 4

@@ -1,7 +1,7 @@
 """Building pyramids: by the kernels where they apply, and otherwise as one batch."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch_align.ops.differentiation import gradient_kernels_apply
 from torch_align.ops.levels import LEVEL_COLUMNS, Coverage, Pyramid
 
 # (C, H, W) float tensors in [0, 1], or pictures, of any sizes.
-ImageList: TypeAlias = Sequence[Tensor | Picture]
+type ImageList = Sequence[Tensor | Picture]
 
 
 def check_faces(images: ImageList | Tensor, boxes: Sequence[Sequence[float]]) -> None:

@@ -3,11 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 from torch import Tensor, distributed
-
-Item = TypeVar("Item")
 
 _alone = ContextVar("alone", default=False)
 
@@ -34,7 +31,7 @@ def sum_in_place(*tensors: Tensor) -> None:
         distributed.all_reduce(tensor)
 
 
-def gather(item: Item) -> list[Item]:
+def gather[Item](item: Item) -> list[Item]:
     """Every process's item, by rank."""
     items = [item] * process_count()
     if len(items) > 1:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from torch_align.geometry.sides import orient
 from torch_align.images.picture import Channels, ImageLike, Picture, shareable
 from torch_align.models import Cascade
 
-PointsLike: TypeAlias = Tensor | Array | Sequence[Tensor | ArrayLike]
+type PointsLike = Tensor | Array | Sequence[Tensor | ArrayLike]
 
 
 class GivenFaces:

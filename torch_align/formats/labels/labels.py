@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from torch_align.geometry.boxes import check_box
 from torch_align.geometry.schemes import Scheme
 from torch_align.images.picture import Picture
 
-Split: TypeAlias = Literal["train", "validation", "test"]
+type Split = Literal["train", "validation", "test"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +103,7 @@ class LabelledFace:
         return picture, self.box
 
 
-Labels: TypeAlias = tuple[Scheme, list[LabelledFace]]
+type Labels = tuple[Scheme, list[LabelledFace]]
 
 
 def as_points(values: ArrayLike) -> Array:

@@ -108,7 +108,7 @@ def read_faces(root: Path, scheme: Scheme | None = None, layout: str | None = No
 
 def _placeable(faces: list[LabelledFace]) -> list[LabelledFace]:
     """Those with two labelled points or more. If there are none, all stay, to be refused."""
-    is_placed = [np.isfinite(face.points).all(1).sum() >= 2 for face in faces]
+    is_placed = [int(np.isfinite(face.points).all(1).sum()) >= 2 for face in faces]
     if all(is_placed) or not any(is_placed):
         return faces
     first = faces[is_placed.index(False)].error("has fewer than two labelled points")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from torch_align.geometry.schemes import BUILT_IN, SCHEMES, Scheme
 from torch_align.geometry.sides import recognise_scheme
 
 _MAX_SAMPLE = 1000
-_Face = TypeVar("_Face")
 
 
 class ListedFace(NamedTuple):
@@ -141,7 +140,7 @@ def _check_order(path: Path, keys: list[str], scheme: Scheme) -> None:
         raise LabelError(f"{path}: {cause}; name them as the scheme does")
 
 
-def sample(faces: list[_Face]) -> list[_Face]:
+def sample[Face](faces: list[Face]) -> list[Face]:
     """Enough faces for a median shape or box, from all over the file."""
     return faces[:: len(faces) // _MAX_SAMPLE + 1]
 

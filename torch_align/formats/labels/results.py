@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,13 +17,13 @@ from torch_align.files import PartialFile, replace_tail
 from torch_align.geometry.faces import Faces
 from torch_align.geometry.schemes import Scheme
 
-Record: TypeAlias = dict[str, Any]
+type Record = dict[str, Any]
 
 # A long ending is not written again after every record: that would take quadratic time.
 _MAX_ENDING_RATIO = 8
 
 
-class EncodedRecord(Record):
+class EncodedRecord(dict[str, Any]):
     """A finished record with its JSON, which a worker makes once for the journal and the output."""
 
     def __init__(self, record: Record) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count, starmap, zip_longest
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from torch_align.inference.onnx_graphs.values import BOOL, LONG, Symbol, Value
 
 OPSET = 18
-Shape: TypeAlias = Sequence[int | str]
+type Shape = Sequence[int | str]
 
 
 class _Scope:

@@ -6,7 +6,7 @@ They know no shapes. So code whose sizes follow from its data costs nothing to r
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -14,7 +14,7 @@ from onnx import TensorProto
 BOOL, BYTE, FLOAT, LONG = TensorProto.BOOL, TensorProto.UINT8, TensorProto.FLOAT, TensorProto.INT64
 END = 2**62
 # A `Symbol`, which passes through functions that are annotated for tensors.
-Value: TypeAlias = Any
+type Value = Any
 
 
 def _unary(operator: str) -> Callable[..., Value]:

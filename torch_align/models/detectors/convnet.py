@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ from torch_align.models.plan_cache import CopyCache
 from torch_align.ops.convolution import GREY, SPREAD, PixelConvolutions, Wiring
 from torch_align.ops.precision import without_autocast
 
-Layers: TypeAlias = Sequence[Sequence[int]]
+type Layers = Sequence[Sequence[int]]
 
 _MAX_SIZE, _MAX_STRIDE = 16, 256
 
