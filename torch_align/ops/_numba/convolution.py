@@ -43,9 +43,12 @@ def _shuffle(builder: Any, vector: Any, lanes: Any, other: Any = None) -> Any:
 def _add_pairs(builder: Any, sums: Any, source: Any, offset: Any, weights: Any) -> Any:
     """Add two inputs times each channel's two weights, in a form that compilers recognise."""
     wide = ir.VectorType(_I32, 2 * CHANNELS)
-    two = builder.load(_at(builder, source, offset, _I8, 2), align=1)
-    two = builder.bitcast(builder.zext(two, ir.VectorType(_I16, 2)), ir.VectorType(_I32, 1))
-    inputs = builder.bitcast(_shuffle(builder, two, [0] * CHANNELS), weights.type)
+    # Four bytes are spread over a register as they are loaded, and one shuffle then widens two.
+    four = builder.load(_at(builder, source, offset, _I32, 1), align=1)
+    spread = builder.bitcast(_shuffle(builder, four, [0] * 8), ir.VectorType(_I8, 32))
+    lanes = [lane for first in range(0, 32, 4) for lane in (first, 32, first + 1, 32)]
+    two = _shuffle(builder, spread, lanes * (CHANNELS // 8), spread.type(None))
+    inputs = builder.bitcast(two, weights.type)
     products = builder.mul(builder.sext(inputs, wide), builder.sext(weights, wide))
     halves = (_shuffle(builder, products, range(i, 2 * CHANNELS, 2)) for i in (0, 1))
     return builder.add(sums, builder.add(*halves))
