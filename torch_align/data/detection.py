@@ -7,7 +7,7 @@ from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
 from torch_align.data.gallery import read_gallery
-from torch_align.data.loading import EpochSampler
+from torch_align.data.loading import EpochSampler, worker_options
 from torch_align.data.mining import Batches
 from torch_align.data.scenes import Source
 from torch_align.formats.labels.labels import Split
@@ -62,7 +62,7 @@ class DetectionDataModule(LightningDataModule):
             batches,
             None,
             sampler=EpochSampler([(range(len(batches)), len(batches))], self),
-            num_workers=self.num_workers,
+            **worker_options(self.num_workers),
         )
 
     def val_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:

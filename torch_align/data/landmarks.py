@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from torch_align.arrays import Array
 from torch_align.data.boxes import stacked_boxes, stacked_points
 from torch_align.data.faceset import FaceSet, FacesInMemory
-from torch_align.data.loading import EpochSampler, RandomDataset
+from torch_align.data.loading import EpochSampler, RandomDataset, worker_options
 from torch_align.data.views import View
 from torch_align.formats.labels.labels import LabelledFace, Split
 from torch_align.geometry.boxes import BoxesLike, check_labels_fit, in_box_units
@@ -320,8 +320,8 @@ class LandmarkDataModule(LightningDataModule):
             batch_size=max(1, self.batch_size // self.copies),
             sampler=EpochSampler(parts, self),
             collate_fn=dataset.collate,
-            num_workers=self.num_workers,
             persistent_workers=self.num_workers > 0 and self.cache_gb > 0,
+            **worker_options(self.num_workers),
         )
 
     def val_dataloader(self) -> DataLoader[list[Item]] | list[DataLoader[list[Item]]]:
@@ -342,7 +342,7 @@ class LandmarkDataModule(LightningDataModule):
         faces: Any = self._part(self.faces, "validation" if is_validation else "test")
         size, workers = min(self.batch_size, _MAX_WHOLE_PICTURES), self.num_workers
         return DataLoader(
-            faces, batch_size=size, collate_fn=_in_whole_pictures, num_workers=workers
+            faces, batch_size=size, collate_fn=_in_whole_pictures, **worker_options(workers)
         )
 
     def varied_validation(self, copies: int) -> DataLoader[list[Item]]:
@@ -366,5 +366,5 @@ class LandmarkDataModule(LightningDataModule):
             batch_size=size,
             sampler=sampler,
             collate_fn=dataset.collate,
-            num_workers=workers,
+            **worker_options(workers),
         )

@@ -1,8 +1,10 @@
 """Loaders whose randomness depends only on the seed, the epoch and the index."""
 
+import multiprocessing
 import os
+import sys
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +12,16 @@ from lightning import LightningDataModule, Trainer
 from torch.utils.data import Dataset, DistributedSampler, TensorDataset
 
 from torch_align.threads import map_threads
+
+
+def worker_options(count: int) -> dict[str, Any]:
+    """A DataLoader's arguments for so many workers, forked on Linux unless "spawn" is set.
+
+    From Python's default, a fork server, each would import PyTorch again in every epoch.
+    """
+    is_spawning = multiprocessing.get_start_method(allow_none=True) == "spawn"
+    may_fork = count and sys.platform == "linux" and not is_spawning
+    return {"num_workers": count, "multiprocessing_context": "fork" if may_fork else None}
 
 
 def current_seed() -> int:

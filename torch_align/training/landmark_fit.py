@@ -164,6 +164,7 @@ class LandmarkFit(Fit):
                 sampler=None if batches or is_stream else loader.sampler,
                 batch_sampler=batches,
                 num_workers=loader.num_workers,
+                multiprocessing_context=loader.multiprocessing_context,
                 collate_fn=loader.collate_fn,
                 worker_init_fn=loader.worker_init_fn,
             )
