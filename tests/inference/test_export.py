@@ -5,7 +5,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 
@@ -20,6 +19,8 @@ from torch_align.models import ObjectDetector, WholePictureDetector
 from torch_align.models.detectors.base import Candidates
 from torch_align.models.detectors.taught import TaughtDetector
 from torch_align.models.registry import arguments_of
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 OUTPUTS = "points", "boxes", "scores", "confidence"
 
