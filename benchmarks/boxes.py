@@ -5,8 +5,7 @@ MTCNN needs `pip install requests && pip install --no-deps facenet-pytorch`.
 
 import numpy as np
 import torch
-from common import dlib_boxes, dlib_points, print_header, print_row, set_up
-from facenet_pytorch import MTCNN
+from common import dlib_boxes, dlib_points, facenet_mtcnn, print_header, print_row, set_up
 
 from torch_align import IBUG68
 from torch_align.data import FaceSet
@@ -27,7 +26,7 @@ def disturbed(box: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 def main() -> None:
     arguments, aligner, predictor, detector = set_up(__doc__)
-    mtcnn, random, errors = MTCNN(min_face_size=40), np.random.default_rng(0), []
+    mtcnn, random, errors = facenet_mtcnn(), np.random.default_rng(0), []
     for face in FaceSet(arguments.data / "300w").split("test"):
         image, labels = Picture(face.path).rgb().copy(), torch.tensor(face.points)
         boxes = {"boxes.csv": face.box, "the points' extent": extent(labels).numpy()}

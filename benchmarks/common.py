@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import dlib
 import numpy as np
@@ -70,6 +71,14 @@ def published_mtcnn() -> Path:
     if (package := importlib.util.find_spec("facenet_pytorch")) is None:
         sys.exit("the published MTCNN needs `pip install --no-deps facenet-pytorch`")
     return Path(package.origin).parent / "data"
+
+
+def facenet_mtcnn() -> Any:
+    """That package's own MTCNN. PyTorch opens its old files only if it is told to trust them."""
+    from facenet_pytorch import MTCNN
+
+    with patch.dict(os.environ, TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1"):
+        return MTCNN(min_face_size=40)
 
 
 def dlib_points(predictor: Any, image: np.ndarray, box: np.ndarray) -> torch.Tensor:

@@ -13,13 +13,13 @@ from common import (
     DLIB_MODEL,
     dlib_boxes,
     dlib_points,
+    facenet_mtcnn,
     parser,
     print_header,
     print_row,
     published_mtcnn,
     rectangle,
 )
-from facenet_pytorch import MTCNN
 from matplotlib.figure import Figure
 from speed import median_times, set_threads
 from trees import mean_error
@@ -127,7 +127,7 @@ def main() -> None:
 
     print_header("MTFL, from the photo alone", "mean", "s.d.", "missed", "failed or missed", "ms")
     calls = {name: model.predict for name, model in models.items()}
-    calls["published MTCNN"] = partial(MTCNN(min_face_size=40).detect, landmarks=True)
+    calls["published MTCNN"] = partial(facenet_mtcnn().detect, landmarks=True)
     calls["dlib"] = lambda image: [predictor(image, box) for box in detector(image, 0)]
     calls["YuNet"] = partial(yunet.network, scale=YUNET["scale"])
     ms, right = times(calls, [(image,) for image in pictures(photos[:TIMED])]), {}

@@ -142,9 +142,10 @@ def test_mtcnn_serves_as_a_detector_and_is_saved(photo, photo_face, tmp_path):
 
 @pytest.mark.skipif(not importlib.util.find_spec("facenet_pytorch"), reason="it is not installed")
 @pytest.mark.parametrize("min_face", [20, 40])
-def test_the_published_weights_give_their_packages_results(photo, min_face):
+def test_the_published_weights_give_their_packages_results(photo, min_face, monkeypatch):
     import facenet_pytorch
 
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # For that package's own loading.
     crowd = np.hstack((photo[::2, ::2], photo[40:340, 130:386]))
     theirs = facenet_pytorch.MTCNN(min_face_size=min_face, select_largest=False).detect(
         crowd, landmarks=True
@@ -155,6 +156,19 @@ def test_the_published_weights_give_their_packages_results(photo, min_face):
     assert len(ours) >= 2
     for found, expected in zip((ours.boxes, ours.scores, ours.points), theirs, strict=True):
         np.testing.assert_allclose(found, expected.astype(float), atol=1e-2)
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_published_weights_open_in_either_of_pytorchs_layouts(tmp_path, is_zip):
+    model = torch_align.MTCNN(colour=True)
+    for name in ("pnet", "rnet", "onet"):
+        state, path = model.get_submodule(name).state_dict(), tmp_path / f"{name}.pt"
+        torch.save(state, path, _use_new_zipfile_serialization=is_zip)
+    found = torch_align.load(tmp_path).landmarker.state_dict()
+    torch.testing.assert_close(found, model.state_dict(), atol=0, rtol=0)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ValueError, match=r"onet\.pt: cannot be opened"):
+        torch_align.load(tmp_path)
 
 
 def test_a_weight_file_cannot_run_code(tmp_path):
