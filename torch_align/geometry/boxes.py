@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence, Sized
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +10,6 @@ from torch import Tensor
 
 from torch_align.arrays import Array
 
-TensorOrArray = TypeVar("TensorOrArray", Tensor, Array)
 type BoxesLike = Sequence[Any] | Array | torch.Tensor
 
 # Our boxes start at the brows. This share of the usual box (WIDER FACE's) is above them.
@@ -27,13 +26,13 @@ def extent(points: Tensor) -> Tensor:
     return torch.cat((low, high), -1)
 
 
-def box_size[TensorOrArray: (Tensor, Array)](boxes: TensorOrArray) -> TensorOrArray:
+def box_size[Values: (Tensor, Array)](boxes: Values) -> Values:
     """The square root of the area of (..., 4) boxes."""
     sides = boxes[..., 2:] - boxes[..., :2]
     return (sides[..., 0] * sides[..., 1]) ** 0.5
 
 
-def box_centre[TensorOrArray: (Tensor, Array)](boxes: TensorOrArray) -> TensorOrArray:
+def box_centre[Values: (Tensor, Array)](boxes: Values) -> Values:
     """The (..., 2) centres of (..., 4) boxes."""
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
@@ -43,9 +42,7 @@ def in_box_units(shapes: Tensor, boxes: Tensor) -> Tensor:
     return (shapes - box_centre(boxes)[:, None]) / box_size(boxes)[:, None, None]
 
 
-def place_in_boxes[TensorOrArray: (Tensor, Array)](
-    shape: TensorOrArray, boxes: TensorOrArray
-) -> TensorOrArray:
+def place_in_boxes[Values: (Tensor, Array)](shape: Values, boxes: Values) -> Values:
     """An (L, 2) shape, given in box sizes from a box's centre, in each of (B, 4) boxes."""
     return shape * box_size(boxes)[:, None, None] + box_centre(boxes)[:, None]
 

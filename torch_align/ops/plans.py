@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torch_align.arrays import Array
-from torch_align.geometry.boxes import TensorOrArray, place_in_boxes
+from torch_align.geometry.boxes import place_in_boxes
 from torch_align.ops._numba import as_arrays, cascade, trees
 from torch_align.ops.boxed import BoxedPictures
 from torch_align.ops.levels import LEVEL_COLUMNS, Coverage, Pyramid
@@ -194,7 +194,7 @@ class HogPlan(Plan):
         return out
 
 
-def transferred(points: TensorOrArray, matrix: TensorOrArray) -> TensorOrArray:
+def transferred[Values: (Tensor, Array)](points: Values, matrix: Values) -> Values:
     """(B, K, 2) points through a (2 K, 2 L) matrix that commutes with moving them all."""
     # From a point of the face, so that large coordinates cost no precision.
     origin, (inputs, outputs) = points[:, :1], matrix.shape

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_align.arrays import Array
-from torch_align.geometry.boxes import FOREHEAD, TensorOrArray, check_box
+from torch_align.geometry.boxes import FOREHEAD, check_box
 from torch_align.images.picture import Picture
 from torch_align.models.landmarker import as_tensor, like_weights
 from torch_align.models.registry import is_built_in
@@ -130,7 +130,7 @@ class Detector(nn.Module):
         return self
 
 
-def is_large(sides: TensorOrArray, min_face: float) -> TensorOrArray:
+def is_large[Values: (Tensor, Array)](sides: Values, min_face: float) -> Values:
     """Whether boxes with these longer sides may hold a face `min_face` pixels high."""
     return sides >= (1 - FOREHEAD) * min_face - _BOX_SLACK
 

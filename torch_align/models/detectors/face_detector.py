@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from torch_align.arrays import Array
-from torch_align.geometry.boxes import TensorOrArray
 from torch_align.images.picture import Picture
 from torch_align.models.detectors.base import (
     DEFAULT_MIN_FACE,
@@ -231,7 +230,7 @@ def easing(depth: int, is_small: float) -> float:
     return _EASING * min(depth, 3) + _SMALL_EASING * is_small
 
 
-def is_close_call(logits: TensorOrArray) -> TensorOrArray:
+def is_close_call[Values: (Tensor, Array)](logits: Values) -> Values:
     return abs(logits - _CLOSE_CALL[0]) < _CLOSE_CALL[1]
 
 
